@@ -1,33 +1,3 @@
-//! `mm`, the thin client of `mmd`: arguments, drawing and the bridge for editors.
-
-mod acp;
-mod args;
-mod attach;
-mod commands;
-mod daemon;
-mod exit;
-mod export;
-mod follow;
-mod json;
-mod open;
-mod output;
-mod prompt;
-mod render;
-
-use std::process::ExitCode;
-
-use crate::{args::Args, exit::Exit};
-
-fn main() -> ExitCode {
-    run(args::parse()).unwrap_or_else(exit::report).into()
-}
-
-fn run(args: Args) -> anyhow::Result<Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let exit = runtime.block_on(commands::run(args));
-    // A read of stdin cannot be cancelled, and dropping the runtime would wait for it.
-    runtime.shutdown_background();
-    exit
+fn main() -> std::process::ExitCode {
+    mm::main()
 }

@@ -1,25 +1,45 @@
 //! The daemon behind `mm`: all state and all logic. `docs/architecture.md` is the map.
 
 mod api;
-pub mod backend;
-pub mod calls;
-pub mod chat;
+mod backend;
+mod calls;
+mod chat;
 mod compaction;
-pub mod config;
+mod config;
 mod context;
 mod doctor;
 mod error;
 mod event;
 mod gateway;
 mod idle;
-pub mod instance;
+mod instance;
 mod journal;
 mod ledger;
 mod project;
-pub mod provider;
+mod provider;
 mod route;
 mod session;
 mod store;
-pub mod tools;
+mod tools;
 mod turn;
 mod work;
+
+pub use config::Layer;
+pub use instance::run;
+pub use tools::sandbox;
+
+/// What `tests/fuzz` calls.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::{
+        backend::{Failure, Piece, Stream},
+        calls::{Finished, Fragment, Reader, Shown, normalise},
+        chat::ToolSpec,
+        gateway::translate::{
+            Fields,
+            embed::Embed,
+            request::{Face, Plan},
+        },
+        provider::ALL as PROVIDERS,
+    };
+}

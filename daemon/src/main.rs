@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser, Subcommand};
-use mmd::{config, instance, tools::sandbox};
+use mmd::sandbox;
 
 /// The daemon behind mm, a coding agent for local models
 ///
@@ -49,11 +49,11 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
         return Err(sandbox::exec(arguments));
     }
     if arguments.print_schema {
-        let schema = schemars::schema_for!(config::Layer);
+        let schema = schemars::schema_for!(mmd::Layer);
         return Ok(writeln!(io::stdout(), "{:#}", schema.as_value())?);
     }
     if arguments.print_man {
         return Ok(clap_mangen::Man::new(Arguments::command()).render(&mut io::stdout())?);
     }
-    instance::run(arguments.detached)
+    mmd::run(arguments.detached)
 }

@@ -11,7 +11,7 @@ mod markdown;
 pub mod paint;
 mod printer;
 pub mod safe;
-mod stream;
+pub mod stream;
 mod table;
 pub mod tool;
 pub mod transcript;

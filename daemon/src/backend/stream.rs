@@ -1,6 +1,6 @@
 //! An answer as it streams: lines of server-sent events, read under a watchdog.
 
-use std::{io, pin::Pin, time::Duration};
+use std::{io, pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
@@ -79,6 +79,11 @@ impl Stream {
             timer: Box::pin(sleep(Duration::ZERO)),
             slot,
         }
+    }
+
+    /// A body that comes from no server, and so holds no slot.
+    pub fn detached(body: Body) -> Self {
+        Self::new(body, None, Occupied::new(&Arc::default()))
     }
 
     /// A reply that was not streamed. It arrived whole, so it needs no finish reason.

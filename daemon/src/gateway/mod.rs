@@ -7,7 +7,7 @@ mod error;
 mod policy;
 mod routes;
 mod streaming;
-mod translate;
+pub mod translate;
 mod upstream;
 
 use std::{env, net::SocketAddr, path, sync::Arc, time::Duration};

@@ -1,0 +1,43 @@
+//! `mm`, the thin client of `mmd`: arguments, drawing and the bridge for editors.
+
+mod acp;
+mod args;
+mod attach;
+mod commands;
+mod daemon;
+mod exit;
+mod export;
+mod follow;
+mod json;
+mod open;
+mod output;
+mod prompt;
+mod render;
+
+use std::process::ExitCode;
+
+use crate::{args::Args, exit::Exit};
+
+/// What `tests/fuzz` calls.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::render::{
+        paint::Ink,
+        safe::Filter,
+        stream::{Stream, Voice},
+    };
+}
+
+pub fn main() -> ExitCode {
+    run(args::parse()).unwrap_or_else(exit::report).into()
+}
+
+fn run(args: Args) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let exit = runtime.block_on(commands::run(args));
+    // A read of stdin cannot be cancelled, and dropping the runtime would wait for it.
+    runtime.shutdown_background();
+    exit
+}
