@@ -14,6 +14,7 @@ pub fn file(path: &Path) -> Result<Attachment> {
     Ok(Attachment {
         name: path.to_string_lossy().into(),
         content: Some(content.with_context(|| format!("cannot attach {}", path.display()))?),
+        optional: false,
     })
 }
 

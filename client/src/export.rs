@@ -1,9 +1,12 @@
-//! A session as one document. The text is as the log has it: filter it for a terminal.
+//! A session as one document, which is safe to show in a terminal.
 
 use mm_proto::v1::{AnswerEnd, Event, Session, ToolStatus, event::Kind};
 use serde_json::Value;
 
-use crate::json::{self, word};
+use crate::{
+    json::{self, word},
+    render::safe,
+};
 
 pub fn json(session: &Session, events: &[Event]) -> String {
     let events: Value = events.iter().flat_map(json::event).collect();
@@ -16,7 +19,7 @@ pub fn markdown(session: &Session, events: &[Event]) -> String {
     for kind in events.iter().filter_map(|event| event.kind.as_ref()) {
         blocks.extend(blocks_of(kind).into_iter().filter(|it| !it.is_empty()));
     }
-    blocks.join("\n\n") + "\n"
+    safe::text(&blocks.join("\n\n")) + "\n"
 }
 
 fn blocks_of(kind: &Kind) -> Vec<String> {
@@ -88,6 +91,8 @@ pub fn quoted(text: &str) -> String {
 
 /// The fence is longer than any run of backticks inside, so the text cannot close it.
 pub fn fenced(language: &str, text: &str) -> String {
+    // First, since what it removes may stand between backticks.
+    let text = safe::text(text);
     if text.is_empty() {
         return String::new();
     }

@@ -8,7 +8,7 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use mm_proto::v1::{
-    ConfirmRequest, Delta, Event, FollowRequest, FollowResponse, Session, ToolOutput, event::Kind,
+    ConfirmRequest, Delta, Event, FollowRequest, FollowResponse, Outcome, Session, event::Kind,
     follow_response,
 };
 use tokio::time::sleep;
@@ -17,22 +17,11 @@ use tonic::{Code, Status, Streaming};
 use crate::{
     args::Options,
     daemon::{Daemon, is_disconnection},
+    item::Item,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Item {
-    Event(Event),
-    /// All of an answer's text and reasoning comes as deltas before its event, also in a replay.
-    Delta(Delta),
-    ToolOutput(ToolOutput),
-    /// First sent once the log is replayed, then on each change.
-    Session(Session),
-    /// The daemon went away. The next item says that it is back.
-    Disconnected,
-}
 
 pub struct Follower(BoxStream<'static, Result<Item>>);
 
@@ -200,8 +189,14 @@ impl Cursor {
     fn pass_event(&mut self, event: &Event) -> Option<Delta> {
         self.0.after = event.number;
         self.0.last_turns = 0;
-        let Some(Kind::Answer(answer)) = &event.kind else {
-            return None;
+        let answer = match &event.kind {
+            Some(Kind::Answer(answer)) => answer,
+            // A crash can end a turn before any of its answer was saved.
+            Some(Kind::TurnEnded(ended)) if ended.outcome() != Outcome::Withdrawn => {
+                (self.0.text_offset, self.0.reasoning_offset) = (0, 0);
+                return None;
+            }
+            _ => return None,
         };
         // After a crash, the saved answer can be shorter than what went out live.
         let rest = |whole: &str, offset: &mut u64| {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use mm_proto::v1::{Action, Activity, Event, Question, Session, Usage, event::Kind};
 use serde_json::{Value, json};
 
-use crate::follow::Item;
+use crate::item::Item;
 
 /// The last word of an enum value's name in the API: "OUTCOME_COMPLETED" gives "completed".
 pub fn word(name: &str) -> String {

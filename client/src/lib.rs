@@ -1,6 +1,7 @@
 //! `mm`, the thin client of `mmd`: arguments, drawing and the bridge for editors.
 
 mod acp;
+mod approval;
 mod args;
 mod attach;
 mod commands;
@@ -8,11 +9,14 @@ mod daemon;
 mod exit;
 mod export;
 mod follow;
+mod home;
+mod item;
 mod json;
 mod open;
 mod output;
 mod prompt;
 mod render;
+mod timer;
 
 use std::process::ExitCode;
 

@@ -2,10 +2,10 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use mm_proto::v1::{
-    CreateSessionRequest, GetSessionRequest, ListSessionsRequest, McpServer, Mode, ModelChoice,
-    Overrides, Session,
+    CreateSessionRequest, GetSessionRequest, ListSessionsRequest, Mode, ModelChoice, Overrides,
+    Session,
 };
 
 use crate::{args::Options, daemon::Daemon, render::safe};
@@ -18,28 +18,36 @@ pub struct Opened {
     pub warnings: Vec<String>,
 }
 
-/// May ask on the terminal, which must not be in raw mode the first time.
+/// May ask on the terminal, which must not be in raw mode.
 pub async fn open_session(daemon: &Daemon, options: &Options) -> Result<Opened> {
-    let name = named_session(daemon, options).await?.unwrap_or_default();
-    open(daemon, name, options.overrides(), Vec::new()).await
+    let request = CreateSessionRequest {
+        name: named_session(daemon, options).await?.unwrap_or_default(),
+        ..CreateSessionRequest::default()
+    };
+    open(daemon, request, &options.overrides(), Undecided::Ask).await
 }
 
-/// Opens the session of this name or id. With an empty or unknown name it creates one.
+/// What to do if no setting names a model and several are on offer.
+pub enum Undecided<'a> {
+    Ask,
+    Take(&'a str),
+    Fail,
+}
+
+/// Opens the session of the request's name or id. With an empty or unknown name it creates one.
 pub async fn open(
     daemon: &Daemon,
-    name: String,
-    mut overrides: Overrides,
-    mcp_servers: Vec<McpServer>,
+    mut request: CreateSessionRequest,
+    overrides: &Overrides,
+    undecided: Undecided<'_>,
 ) -> Result<Opened> {
-    let mut remember = false;
+    request.caller = Some(daemon.caller(overrides));
     loop {
-        let request = CreateSessionRequest {
-            caller: Some(daemon.caller(&overrides)),
-            name: name.clone(),
-            remember,
-            mcp_servers: mcp_servers.clone(),
-        };
-        let reply = daemon.rpc().create_session(request).await?.into_inner();
+        let reply = daemon
+            .rpc()
+            .create_session(request.clone())
+            .await?
+            .into_inner();
         let mode = reply.mode();
         if let Some(session) = reply.session {
             return Ok(Opened {
@@ -48,11 +56,24 @@ pub async fn open(
                 warnings: reply.warnings,
             });
         }
-        overrides = Overrides {
-            mode: overrides.mode,
-            ..overrides_for(pick(&reply.choices)?)
+        let choices = &reply.choices;
+        let on_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
+        let choice = match undecided {
+            Undecided::Ask if on_terminal => Some(pick(choices)?),
+            Undecided::Take(model) => choices.iter().find(|choice| choice.model == model),
+            Undecided::Ask | Undecided::Fail => None,
         };
-        remember = true;
+        let choice = choice.with_context(|| {
+            format!(
+                "several models are on offer; name one with --model, or run `mm` to pick once:{}",
+                numbered(choices)
+            )
+        })?;
+        request.remember = matches!(undecided, Undecided::Ask);
+        request.caller = Some(daemon.caller(&Overrides {
+            mode: overrides.mode,
+            ..overrides_for(choice)
+        }));
     }
 }
 
@@ -95,7 +116,7 @@ pub fn overrides_for(choice: &ModelChoice) -> Overrides {
     }
 }
 
-fn pick(choices: &[ModelChoice]) -> Result<&ModelChoice> {
+fn numbered(choices: &[ModelChoice]) -> String {
     let mut list = String::new();
     for (number, choice) in (1..).zip(choices) {
         let loaded = if choice.loaded { ", loaded" } else { "" };
@@ -103,12 +124,11 @@ fn pick(choices: &[ModelChoice]) -> Result<&ModelChoice> {
         let model = safe::line(&choice.model);
         list += &format!("\n{number:3}  {model}  ({provider} at {url}{loaded})");
     }
-    let mut stderr = io::stderr();
-    if !io::stdin().is_terminal() || !stderr.is_terminal() {
-        bail!(
-            "several models are on offer; name one with --model, or run `mm` to pick once:{list}"
-        );
-    }
+    list
+}
+
+fn pick(choices: &[ModelChoice]) -> Result<&ModelChoice> {
+    let (mut stderr, list) = (io::stderr(), numbered(choices));
     writeln!(
         stderr,
         "Several models are on offer. mm remembers your choice.{list}"

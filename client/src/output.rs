@@ -18,16 +18,16 @@ pub fn note(text: &str) {
 
 /// Text on stdout, less anything that could drive a terminal.
 pub fn line(text: &str) -> Result<()> {
-    exact(&(safe::text(text) + "\n"))
+    exact(safe::text(text) + "\n")
 }
 
 pub fn json(value: &Value) -> Result<()> {
-    exact(&escape_controls(&format!("{value}\n")))
+    exact(escape_controls(&format!("{value}\n")))
 }
 
-pub fn exact(text: &str) -> Result<()> {
+pub fn exact(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes())?;
+    stdout.write_all(bytes.as_ref())?;
     Ok(stdout.flush()?)
 }
 

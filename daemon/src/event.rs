@@ -3,7 +3,7 @@
 //! The serde form of these types is the stored format. Whatever the model was told is stored as the
 //! very text that was sent, so that a later release sends the same bytes.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{ops::Not, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +108,9 @@ pub struct Question {
     pub steers: Option<u64>,
     pub mode: Option<Mode>,
     pub no_reasoning: bool,
+    /// Reasoning is on, whatever the settings say.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reasoning: bool,
     pub no_tools: bool,
     pub allow: Vec<String>,
 }
@@ -257,6 +260,13 @@ pub struct Undone {
     pub restored: Vec<String>,
     pub kept: Vec<String>,
     pub note: String,
+}
+
+impl Question {
+    /// `None` leaves it to the settings.
+    pub fn think(&self) -> Option<bool> {
+        (self.reasoning || self.no_reasoning).then_some(self.reasoning)
+    }
 }
 
 impl Answer {

@@ -1,6 +1,9 @@
 //! The state of a session's turns, folded from its log. Nothing here does I/O or reads a clock.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     chat::{Call, Usage},
@@ -50,6 +53,7 @@ pub struct Running {
 #[derive(Clone)]
 pub struct Change {
     pub turn: u64,
+    pub began_ms: i64,
     pub before: String,
     /// `None` while the turn runs, and if a crash ended it.
     pub after: Option<String>,
@@ -68,17 +72,24 @@ impl Ledger {
         self.queue.iter().any(|(queued, _)| *queued == turn)
     }
 
-    /// Whether the project was saved before this turn, and not yet after it.
-    pub fn is_changing(&self, turn: u64) -> bool {
-        self.changes
-            .last()
-            .is_some_and(|change| change.turn == turn && change.after.is_none())
+    /// The state that this turn began with, if the project has not been saved after it yet.
+    pub fn open_change(&self, turn: u64) -> Option<String> {
+        let change = self.changes.last();
+        let open = change.filter(|change| change.turn == turn && change.after.is_none());
+        open.map(|change| change.before.clone())
     }
 
-    fn saved(&mut self, turn: u64, tree: &str) {
+    /// The states that `diff` and `undo` can still be asked for.
+    pub fn trees(&self) -> HashSet<String> {
+        let of = |change: &Change| [Some(change.before.clone()), change.after.clone()];
+        self.changes.iter().flat_map(of).flatten().collect()
+    }
+
+    fn saved(&mut self, turn: u64, time_ms: i64, tree: &str) {
         let change = match self.changes.pop_if(|change| change.turn == turn) {
             None => Change {
                 turn,
+                began_ms: time_ms,
                 before: tree.into(),
                 after: None,
             },
@@ -135,7 +146,7 @@ impl Ledger {
                 self.failed |=
                     matches!(outcome, Outcome::Failed | Outcome::Limit | Outcome::Refused);
             }
-            Event::Saved(tree) => self.saved(turn, tree),
+            Event::Saved(tree) => self.saved(turn, record.time_ms, tree),
             Event::Undone(undone) => self.changes.retain(|change| change.turn != undone.turn),
             // The keys and the checkpoints stay with the original.
             Event::Forked => {

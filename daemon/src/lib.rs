@@ -15,6 +15,7 @@ mod idle;
 mod instance;
 mod journal;
 mod ledger;
+mod path;
 mod project;
 mod provider;
 mod route;

@@ -1,6 +1,7 @@
 //! From settings to a server and a model, finding whatever they leave open.
 
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
     provider::{self, GENERIC},
     store::{Memo, Store},
 };
+
+const DAY_MS: i64 = 24 * 3600 * 1000;
 
 #[derive(Clone)]
 pub struct Route {
@@ -46,10 +49,13 @@ impl Memo for Pick {
 }
 
 /// A window that an overflow error named. It holds while the probe and the setting say what they
-/// said then, so a server that was given more room is not held to the old figure.
+/// said then, so a server that was given more room is not held to the old figure. Where the probe
+/// says nothing, that cannot be seen, and it holds for a day.
 #[derive(Serialize, Deserialize)]
 struct Learnt {
     window: u32,
+    #[serde(default)]
+    time_ms: i64,
     beside: (Option<u32>, Option<u32>),
 }
 
@@ -101,8 +107,11 @@ impl Route {
         probe: &Probe,
     ) -> Result<Option<(u32, &'a str)>> {
         let learnt: Option<Learnt> = store.recall(&self.subject())?;
-        let learnt =
-            learnt.filter(|learnt| learnt.beside == (probe.window, settings.context_window));
+        let learnt = learnt.filter(|learnt| {
+            learnt.beside == (probe.window, settings.context_window)
+                && (probe.window.is_some()
+                    || Timestamp::now().as_millisecond() - learnt.time_ms < DAY_MS)
+        });
         let known = [
             (probe.window, "the server"),
             (settings.context_window, settings.source("context_window")),
@@ -124,7 +133,20 @@ impl Route {
         window: u32,
     ) -> Result<()> {
         let beside = (probe.window, settings.context_window);
-        store.remember(&self.subject(), &Learnt { window, beside })
+        let time_ms = Timestamp::now().as_millisecond();
+        store.remember(
+            &self.subject(),
+            &Learnt {
+                window,
+                time_ms,
+                beside,
+            },
+        )
+    }
+
+    /// Returns whether there was anything to forget.
+    pub fn forget_window(&self, store: &Store) -> Result<bool> {
+        store.forget::<Learnt>(&self.subject())
     }
 
     pub fn explain(&self, failure: &Failure) -> String {
@@ -213,7 +235,7 @@ pub async fn survey(
 }
 
 /// The server that the settings name.
-pub async fn connect(backends: &Backends, settings: &Settings) -> Result<Server> {
+pub async fn connect(backends: &Backends, settings: &Settings) -> Result<Server, Unrouted> {
     let named = &settings.server;
     let key = named.api_key_env.as_ref().map(|variable| Key {
         variable: variable.clone(),
@@ -225,10 +247,10 @@ pub async fn connect(backends: &Backends, settings: &Settings) -> Result<Server>
         (None, written) => {
             let url = GENERIC.url(written.as_deref().unwrap_or_default());
             let url = url.map_err(|problem| bad("base_url", problem))?;
-            backends
-                .identify(&url, key.as_ref())
-                .await
-                .unwrap_or(GENERIC)
+            match backends.identify(&url, key.as_ref()).await {
+                Err(Failure::Loading(words)) => return Err(Unrouted::Loading(words)),
+                identified => identified.unwrap_or(GENERIC),
+            }
         }
     };
     let url = named.base_url.as_deref().or(provider.default_url);

@@ -210,7 +210,7 @@ impl Session {
             session: self.id.clone(),
             caller: self.caller(),
             draft: draft.into(),
-            no_reasoning: false,
+            no_reasoning: None,
         };
         self.rpc().preread(request).await.expect("Preread");
     }

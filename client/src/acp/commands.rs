@@ -48,7 +48,7 @@ impl Builtin {
                     .diff(DiffRequest {
                         session,
                         caller,
-                        turn: 0,
+                        ..DiffRequest::default()
                     })
                     .await?;
                 return Ok(Some(match &*reply.into_inner().diff {

@@ -19,7 +19,7 @@ use agent_client_protocol::{
 };
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
-use mm_proto::v1::{DeleteSessionRequest, ListSessionsRequest, Mode};
+use mm_proto::v1::{CreateSessionRequest, DeleteSessionRequest, ListSessionsRequest, Mode};
 use tokio::sync::mpsc;
 
 use self::session::{Order, Relay};
@@ -28,7 +28,7 @@ use crate::{
     daemon::{Daemon, explain},
     exit::{Exit, UsageError},
     json,
-    open::{get_session, open},
+    open::{Undecided, get_session, open},
 };
 
 type Editor = ConnectionTo<Client>;
@@ -196,16 +196,21 @@ impl Bridge {
             Some(id) => get_session(&daemon, &id.0).await?.id,
             None => String::new(),
         };
-        let servers = servers
+        let servers: Vec<_> = servers
             .into_iter()
             .map(request::mcp_server)
             .collect::<Result<_>>()?;
-        let opened = open(&daemon, name, self.options.overrides(), servers).await?;
+        let request = CreateSessionRequest {
+            name,
+            mcp_servers: servers.clone(),
+            ..CreateSessionRequest::default()
+        };
+        let opened = open(&daemon, request, &self.options.overrides(), Undecided::Fail).await?;
         let modes = modes(opened.mode);
         let loading = id.is_some();
         let id = id.unwrap_or_else(|| opened.session.id.clone().into());
         let (mut relay, orders) =
-            Relay::new(daemon, self.options.clone(), opened, id.clone(), editor);
+            Relay::new(daemon, &self.options, opened, servers, id.clone(), editor);
         if loading {
             relay.catch_up().await?;
         }

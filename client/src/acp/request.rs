@@ -43,7 +43,11 @@ pub fn question(blocks: Vec<acp::ContentBlock>) -> Result<(String, Vec<Attachmen
         let name = label(uri);
         append(&mut text, &name);
         if content.is_some() {
-            attachments.push(Attachment { name, content });
+            attachments.push(Attachment {
+                name,
+                content,
+                optional: false,
+            });
         }
     }
     Ok((text, attachments))

@@ -6,8 +6,9 @@ use agent_client_protocol::{Error, Responder, V1, v1::schema as acp};
 use anyhow::{Result, anyhow};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use mm_proto::v1::{
-    AnswerEnd, ApprovalAsked, ApproveRequest, AskRequest, Caller, CancelRequest, Decision, Event,
-    FollowRequest, Outcome, PrereadRequest, TurnEnded, event::Kind,
+    AnswerEnd, ApprovalAsked, ApproveRequest, AskRequest, Caller, CancelRequest,
+    CreateSessionRequest, Decision, Event, FollowRequest, McpServer, Outcome, PrereadRequest,
+    TurnEnded, event::Kind,
 };
 use tokio::sync::mpsc;
 
@@ -20,8 +21,10 @@ use super::{
 use crate::{
     args::{ModeArg, Options},
     daemon::{Daemon, explain},
-    follow::{Follower, Item, confirm_if_held},
+    follow::{Follower, confirm_if_held},
+    item::Item,
     open::{Opened, get_session},
+    render::safe,
 };
 
 type Reply = Responder<acp::PromptResponse, V1>;
@@ -40,6 +43,8 @@ pub struct Relay {
     id: acp::SessionId,
     session: String,
     warnings: Vec<String>,
+    /// The editor's. A daemon holds them in memory only.
+    mcp_servers: Vec<McpServer>,
     orders: mpsc::UnboundedReceiver<Order>,
     follower: Follower,
     updates: Updates,
@@ -48,6 +53,8 @@ pub struct Relay {
     /// This editor's questions, by turn.
     turns: HashMap<u64, Reply>,
     running_commands: FuturesUnordered<BoxFuture<'static, (Reply, Result<Done>)>>,
+    /// Whether the editor has cancelled them.
+    commands_cancelled: bool,
     /// Commands that wait for their event to be relayed.
     done_commands: Vec<(Reply, Done)>,
     approval: Option<Approval>,
@@ -68,8 +75,9 @@ struct Approval {
 impl Relay {
     pub fn new(
         daemon: Daemon,
-        options: Options,
+        options: &Options,
         opened: Opened,
+        mcp_servers: Vec<McpServer>,
         id: acp::SessionId,
         editor: Editor,
     ) -> (Self, mpsc::UnboundedSender<Order>) {
@@ -81,7 +89,9 @@ impl Relay {
         let relay = Self {
             follower: Follower::new(daemon.clone(), request),
             daemon,
-            options,
+            options: options.in_mode(opened.mode),
+            mcp_servers,
+            commands_cancelled: false,
             editor,
             id,
             session: opened.session.id,
@@ -142,7 +152,10 @@ impl Relay {
                 order = self.orders.recv() => match order {
                     Some(Order::Prompt(blocks, reply)) => self.prompt(blocks, *reply).await?,
                     Some(Order::SetMode(mode)) => self.options.mode = Some(mode),
-                    Some(Order::Cancel) if self.turns.is_empty() => self.cancel(0).await,
+                    Some(Order::Cancel) if self.turns.is_empty() => {
+                        self.commands_cancelled = true;
+                        self.cancel(0).await;
+                    }
                     Some(Order::Cancel) => self.cancel_own_turns().await,
                     None => {
                         self.cancel_own_turns().await;
@@ -152,6 +165,9 @@ impl Relay {
                 answer = answer => self.decide(answer).await,
                 Some((reply, result)) = self.running_commands.next() => match result {
                     Ok(done) => self.done_commands.push((reply, done)),
+                    Err(_) if self.commands_cancelled => {
+                        reply.respond(acp::PromptResponse::new(acp::StopReason::Cancelled))?;
+                    }
                     Err(error) => reply.respond_with_error(failure(error))?,
                 },
             }
@@ -240,8 +256,7 @@ impl Relay {
 
     async fn prompt(&mut self, blocks: Vec<acp::ContentBlock>, reply: Reply) -> Result<()> {
         let question = self
-            .daemon
-            .ensure_running()
+            .ensure_daemon()
             .await
             .and_then(|()| request::question(blocks));
         let (text, attachments) = match question {
@@ -264,6 +279,21 @@ impl Relay {
         Ok(())
     }
 
+    /// The daemon may have stopped, or be another than the one that was told of the MCP servers.
+    async fn ensure_daemon(&mut self) -> Result<()> {
+        self.daemon.ensure_running().await?;
+        if !self.mcp_servers.is_empty() {
+            let request = CreateSessionRequest {
+                caller: Some(self.daemon.caller(&Default::default())),
+                name: self.session.clone(),
+                remember: false,
+                mcp_servers: self.mcp_servers.clone(),
+            };
+            self.daemon.rpc().create_session(request).await?;
+        }
+        Ok(())
+    }
+
     fn start_command(&mut self, command: Builtin, reply: Reply) {
         let (daemon, session, caller) = (self.daemon.clone(), self.session.clone(), self.caller());
         let run = async move {
@@ -271,6 +301,7 @@ impl Relay {
             let last_event = get_session(&daemon, &session).await?.last_event;
             Ok(Done { text, last_event })
         };
+        self.commands_cancelled = false;
         self.running_commands
             .push(run.map(|result| (reply, result)).boxed());
     }
@@ -314,11 +345,11 @@ impl Relay {
         let mut call = self.updates.announced(asked.action.as_ref()?)?;
         if !asked.reason.is_empty() {
             call.content
-                .push(format!("Needs approval: {}", asked.reason).into());
+                .push(format!("Needs approval: {}", safe::visible(&asked.reason)).into());
         }
         let mut choices = vec![Choice::new("once", "Allow once", Kind::AllowOnce)];
         if !asked.rules.is_empty() {
-            let label = format!("Always allow {}", asked.rules.join(", "));
+            let label = format!("Always allow {}", safe::visible(&asked.rules.join(", ")));
             choices.push(Choice::new("always", label, Kind::AllowAlways));
         }
         choices.push(Choice::new("deny", "Deny", Kind::RejectOnce));

@@ -3,6 +3,8 @@
 use agent_client_protocol::v1::schema as acp;
 use mm_proto::v1::Action;
 
+use crate::render::safe;
+
 pub fn describe(id: acp::ToolCallId, action: &Action) -> acp::ToolCall {
     let kind = match &*action.tool {
         "read" => acp::ToolKind::Read,
@@ -22,7 +24,7 @@ pub fn describe(id: acp::ToolCallId, action: &Action) -> acp::ToolCall {
         let old = Some(hunk.old).filter(|old| !old.is_empty());
         acp::Diff::new(&action.path, hunk.new).old_text(old).into()
     });
-    acp::ToolCall::new(id, title)
+    acp::ToolCall::new(id, safe::visible(&title))
         .kind(kind)
         .locations(Vec::from_iter(
             (!action.path.is_empty()).then_some(location),

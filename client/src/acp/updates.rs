@@ -6,10 +6,10 @@ use agent_client_protocol::v1::schema::{self as acp, SessionUpdate};
 use mm_proto::v1::{Action, AnswerEnd, Event, Session, ToolStatus, event::Kind};
 
 use super::tool_call;
-use crate::{export::fenced, follow::Item};
-
-/// Each update replaces a running call's whole output, so only its end is kept.
-const LIVE_OUTPUT_BYTES: usize = 4096;
+use crate::{
+    export::fenced,
+    item::{Item, extend_output},
+};
 
 #[derive(Default)]
 pub struct Updates {
@@ -39,9 +39,7 @@ impl Updates {
             }
             Item::ToolOutput(output) => {
                 if let Some(call) = self.calls.get_mut(&output.call_id) {
-                    call.output += &output.text;
-                    let excess = call.output.len().saturating_sub(LIVE_OUTPUT_BYTES);
-                    call.output.drain(..call.output.ceil_char_boundary(excess));
+                    extend_output(&mut call.output, output);
                     let fields = acp::ToolCallUpdateFields::new()
                         .content(vec![fenced("", &call.output).into()]);
                     updates.push(update(call.id.clone(), fields));
@@ -129,7 +127,7 @@ impl Updates {
                 let kept = it
                     .kept
                     .iter()
-                    .map(|path| format!("Kept {path}, which has changed since."));
+                    .map(|path| format!("Kept {path}, as changed since or older than the turn."));
                 aside(&Vec::from_iter(restored.chain(kept)).join("\n"))
             }
             _ => return,

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use mm_proto::v1::{AskRequest, Mode, Overrides};
 
-use crate::daemon::Daemon;
+use crate::{daemon::Daemon, json};
 
 /// Which session to open, and how its turns run.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -42,7 +42,7 @@ pub struct Options {
     #[arg(long, global = true, ignore_case = true)]
     pub mode: Option<ModeArg>,
 
-    /// Turn the model's reasoning off, or leave it on
+    /// Turn the model's reasoning on or off
     #[arg(long, global = true, ignore_case = true, value_name = "WHEN")]
     pub think: Option<Think>,
 
@@ -88,8 +88,18 @@ impl Options {
         }
     }
 
-    pub fn no_reasoning(&self) -> bool {
-        self.think == Some(Think::Off)
+    /// For a client that shows the mode, which must then be the one that its questions get.
+    pub fn in_mode(&self, mode: Mode) -> Self {
+        let mode = ModeArg::from_str(&json::word(mode.as_str_name()), true).ok();
+        Self {
+            mode,
+            ..self.clone()
+        }
+    }
+
+    /// `None` leaves it to the settings.
+    pub fn no_reasoning(&self) -> Option<bool> {
+        self.think.map(|think| think == Think::Off)
     }
 
     /// A question that runs as these flags say, under a fresh idempotency key.

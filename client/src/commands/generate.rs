@@ -18,8 +18,8 @@ pub fn run(what: Generate) -> Result<()> {
             // The generator panics if its writer fails.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::definition(), "mm", &mut script);
-            output::exact(&String::from_utf8(script)?)
+            output::exact(String::from_utf8(script)?)
         }
-        Generate::Notices => output::exact(&two_face::acknowledgement::listing().to_md()),
+        Generate::Notices => output::exact(two_face::acknowledgement::listing().to_md()),
     }
 }

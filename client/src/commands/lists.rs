@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Context;
 use crate::{
     exit::Exit,
-    json,
+    home, json,
     output::{self, note},
     render::usage,
 };
@@ -40,7 +40,7 @@ impl Context {
                 session.name,
                 state,
                 used,
-                shorten_home(session.directory),
+                home::with_tilde(&session.directory),
                 session.title,
             ]
         });
@@ -130,12 +130,4 @@ fn last_used(session: &Session) -> String {
     let age = Timestamp::now().duration_since(json::time(session.update_time_ms));
     let words = usage::duration(age.as_secs().try_into().unwrap_or(0));
     format!("{} ago", words.split(' ').next().unwrap_or_default())
-}
-
-fn shorten_home(directory: String) -> String {
-    let inside = std::env::home_dir().and_then(|home| {
-        let rest = std::path::Path::new(&directory).strip_prefix(home).ok()?;
-        Some(format!("~/{}", rest.display()))
-    });
-    inside.unwrap_or(directory)
 }

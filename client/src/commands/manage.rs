@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use mm_proto::v1::{
-    CompactRequest, DeleteSessionRequest, DiffRequest, Event, ForkSessionRequest,
+    CompactRequest, DeleteSessionRequest, DiffRequest, DiffResponse, Event, ForkSessionRequest,
     RenameSessionRequest, UndoRequest, event::Kind,
 };
 use serde_json::json;
@@ -13,7 +13,7 @@ use super::Context;
 use crate::{
     args::Target,
     exit::{self, Exit},
-    follow::Item,
+    item::Item,
     json,
     output::{self, note},
     render::{Output, Printer, diff},
@@ -89,18 +89,18 @@ impl Context {
             session: self.name(target).await?,
             caller: self.caller(),
             turn: turn.unwrap_or(0),
+            as_patch: !self.json && !io::stdout().is_terminal(),
         };
-        let diff = self.daemon.rpc().diff(request).await?.into_inner().diff;
+        let DiffResponse { diff, patch } = self.daemon.rpc().diff(request).await?.into_inner();
         if self.json {
             output::json(&json!({"diff": diff}))
+        } else if !patch.is_empty() {
+            output::exact(patch)
         } else if diff.is_empty() {
             note("no changes");
             Ok(())
-        } else if io::stdout().is_terminal() {
-            Ok(Output::stdout().lines(diff::lines(&diff))?)
         } else {
-            // A patch applies only with every byte, such as the CR of a line ending.
-            output::exact(&diff)
+            Ok(Output::stdout().lines(diff::lines(&diff))?)
         }
     }
 

@@ -8,11 +8,12 @@ use super::Context;
 use crate::{
     args::Target,
     export,
-    follow::{Follower, Item, history},
+    follow::{Follower, history},
+    item::Item,
     json,
     open::get_session,
     output::{self, note},
-    render::{Output, Printer, safe},
+    render::{Output, Printer},
 };
 
 impl Context {
@@ -74,9 +75,9 @@ impl Context {
     pub async fn export(&self, target: Target) -> Result<()> {
         let session = get_session(&self.daemon, &self.name(target).await?).await?;
         let events = history(&self.daemon, &session.id).await?;
-        output::exact(&match self.json {
+        output::exact(match self.json {
             true => export::json(&session, &events),
-            false => safe::text(&export::markdown(&session, &events)),
+            false => export::markdown(&session, &events),
         })
     }
 
@@ -92,7 +93,7 @@ impl Context {
             .await?
             .into_inner()
             .body;
-        output::exact(&json::escape_controls(&(body + "\n")))
+        output::exact(json::escape_controls(&(body + "\n")))
     }
 
     fn follower(&self, session: &Session, replay_only: bool) -> Follower {

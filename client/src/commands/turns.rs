@@ -9,7 +9,8 @@ use serde_json::json;
 use super::Context;
 use crate::{
     args::{Pending, Target},
-    follow::{Follower, Item},
+    follow::Follower,
+    item::Item,
     json,
     open::get_session,
     render::{safe, usage::plural},

@@ -5,7 +5,11 @@ mod link;
 pub mod service;
 pub mod upgrade;
 
-use std::{env, io, path::Path, sync::Arc};
+use std::{
+    env, io,
+    path::{self, Path},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail};
 use mm_proto::v1::{Caller, Overrides, StatusResponse, agent_service_client::AgentServiceClient};
@@ -87,7 +91,10 @@ impl Daemon {
 
     pub fn caller(&self, overrides: &Overrides) -> Caller {
         let variables = env::vars_os().filter(|_| !self.is_remote());
-        let as_text = variables.filter_map(|(name, value)| {
+        let as_text = variables.filter_map(|(name, mut value)| {
+            if name == "MM_CONFIG" {
+                value = path::absolute(&value).map_or(value, Into::into);
+            }
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
         Caller {

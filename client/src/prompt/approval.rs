@@ -1,8 +1,6 @@
-//! An approval that waits, and the words that answer it.
+//! An approval that waits.
 
 use mm_proto::v1::{ApprovalAsked, Decision};
-
-use crate::render::tool;
 
 pub struct Approval {
     /// The number of its event.
@@ -21,6 +19,6 @@ impl Approval {
     }
 
     pub fn read<'a>(&self, line: &'a str) -> Option<(Decision, &'a str)> {
-        tool::answer(&self.asked, line)
+        crate::approval::answer(&self.asked, line)
     }
 }

@@ -1,10 +1,10 @@
 //! One client's side of a session: what it has seen of the log, and what it asks of the daemon.
 
-use std::{path::Path, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::Result;
 use mm_proto::v1::{
-    ApproveRequest, AskRequest, Caller, CancelRequest, CustomCommand, Decision,
+    ApproveRequest, AskRequest, Attachment, Caller, CancelRequest, CustomCommand, Decision,
     DeleteSessionRequest, FollowRequest, ListCommandsRequest, Mode, PrereadRequest, Session,
     Severity,
 };
@@ -20,7 +20,8 @@ use super::{
 use crate::{
     args::Options,
     daemon::{Daemon, explain},
-    follow::{Follower, Item},
+    follow::Follower,
+    item::Item,
     open::Opened,
     render::transcript::Transcript,
 };
@@ -47,6 +48,8 @@ pub struct Chat {
     pub attended: bool,
     pub session: Session,
     pub mode: Mode,
+    /// Whether `mode` is on screen. Questions then run in it, whatever the settings say by then.
+    pub shows_mode: bool,
     pub seen: Seen,
     pub transcript: Transcript,
     pub custom_commands: Vec<CustomCommand>,
@@ -59,6 +62,8 @@ pub struct Chat {
     unnamed: Option<String>,
     /// Shown below the replay, where they are seen.
     warnings: Vec<String>,
+    /// Lines that wait for a move to another session, and whether each one steers.
+    typed_ahead: VecDeque<(String, bool)>,
 }
 
 impl Chat {
@@ -79,12 +84,16 @@ impl Chat {
             work: Work::default(),
             failed: false,
             warnings: opened.warnings,
+            shows_mode: false,
+            typed_ahead: VecDeque::new(),
         }
     }
 
     /// Leaves this session for another. A turn that runs in it goes on.
-    pub fn attach(&mut self, session: Session, unnamed: bool) {
+    pub fn attach(&mut self, opened: Opened, unnamed: bool) {
         self.discard_if_unused();
+        let session = opened.session;
+        (self.mode, self.warnings) = (opened.mode, opened.warnings);
         self.unnamed = unnamed.then(|| session.name.clone());
         self.follower = follow(&self.daemon, &session, self.attended);
         self.session = session;
@@ -190,6 +199,7 @@ impl Chat {
             Ok(then) => then(self),
             Err(error) => self.complain(&explain(error)),
         }
+        self.run_typed();
     }
 
     fn take(&mut self, item: Item) {
@@ -260,22 +270,39 @@ impl Chat {
             .and_then(|approval| approval.read(line));
         if let Some((decision, reason)) = answer {
             self.approve(decision, reason);
-        } else if !line.trim().is_empty() && !self.command(line.trim()) {
-            self.ask(line, false);
+        } else if !line.trim().is_empty() {
+            self.typed_ahead.push_back((line.into(), false));
+            self.run_typed();
         }
     }
 
-    pub fn ask(&mut self, text: &str, steer: bool) {
+    pub fn steer(&mut self, text: &str) {
+        self.typed_ahead.push_back((text.into(), true));
+        self.run_typed();
+    }
+
+    fn run_typed(&mut self) {
+        while !self.work.is_moving()
+            && let Some((line, steer)) = self.typed_ahead.pop_front()
+        {
+            if steer || !self.command(line.trim()) {
+                self.ask(&line, mentions::attachments(&line), steer);
+            }
+        }
+    }
+
+    pub fn ask(&mut self, text: &str, attachments: Vec<Attachment>, steer: bool) {
         let text = text.trim_end().to_owned();
         let daemon = self.daemon.clone();
-        let directory = (!daemon.is_remote()).then(|| Path::new(&self.session.directory));
+        let options = match self.shows_mode {
+            true => &self.options.in_mode(self.mode),
+            false => &self.options,
+        };
         let request = AskRequest {
-            attachments: mentions::attachments(&text, directory),
+            attachments,
             can_approve: self.attended,
             steer,
-            ..self
-                .options
-                .question(&daemon, &self.session.id, text.clone())
+            ..options.question(&daemon, &self.session.id, text.clone())
         };
         self.work.question(async move {
             let sent = async {
@@ -320,6 +347,12 @@ impl Chat {
         let active = activity.is_some_and(|activity| !activity.background);
         if self.work.stop_command() {
             self.say("Stopped.");
+            // They were meant for a session that will not open now.
+            if !self.work.is_moving() {
+                let lines = self.typed_ahead.drain(..).rev();
+                self.effects
+                    .extend(lines.map(|(line, _)| Effect::GiveBack(line)));
+            }
             // Outside a turn, what goes on is the compaction that the command began.
             if active && !self.is_running() {
                 self.cancel(0);
@@ -358,7 +391,7 @@ impl Chat {
         }
     }
 
-    /// Lets the server read ahead.
+    /// Lets the server read ahead, and learns of an edit to the `mode` setting.
     pub fn preread(&mut self, draft: String) {
         if !self.attended {
             return;
@@ -370,7 +403,17 @@ impl Chat {
             no_reasoning: self.options.no_reasoning(),
         };
         let mut rpc = self.daemon.rpc();
-        self.work.hint(async move { rpc.preread(request).await });
+        self.work.urgent(async move {
+            let session = request.session.clone();
+            let reply = rpc.preread(request).await;
+            then(move |chat| {
+                if let (Ok(reply), None) = (reply, chat.options.mode)
+                    && chat.session.id == session
+                {
+                    chat.mode = reply.get_ref().mode();
+                }
+            })
+        });
     }
 }
 

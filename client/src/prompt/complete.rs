@@ -9,6 +9,7 @@ use super::{
     mentions,
     menu::{Choice, Menu},
 };
+use crate::home;
 
 /// The walk of a project stops after this many entries.
 const INDEXED_PATHS: usize = 100_000;
@@ -100,7 +101,7 @@ pub fn paths(typed: &str, directory: &Path, index: &[String]) -> Menu<Completion
 
 fn list_folder(typed: &str, directory: &Path) -> Vec<String> {
     let folder = typed.trim_end_matches(|c| c != '/');
-    let entries = fs::read_dir(mentions::resolve(folder, directory))
+    let entries = fs::read_dir(home::resolve(folder, directory))
         .into_iter()
         .flatten()
         .flatten();

@@ -13,6 +13,8 @@ const KEPT_BYTES: usize = 512 << 10;
 pub struct History {
     path: PathBuf,
     entries: Vec<String>,
+    /// The entry that this prompt last wrote or found at the end of the file.
+    last_saved: Option<String>,
     /// While browsing: the entry on show, and the draft that it replaced.
     browsing: Option<(usize, String)>,
 }
@@ -21,12 +23,13 @@ impl History {
     /// The prompt works without its history, so a file that cannot be read is an empty one.
     pub fn load(path: PathBuf) -> Self {
         let text = read(&path).unwrap_or_default();
-        let entries = text
+        let entries: Vec<String> = text
             .lines()
             .filter_map(|line| serde_json::from_str(line).ok())
             .collect();
         Self {
             path,
+            last_saved: entries.last().cloned(),
             entries,
             browsing: None,
         }
@@ -41,9 +44,9 @@ impl History {
 
     /// Remembers `entry` for good, unless it starts with a space.
     pub fn save(&mut self, entry: &str) -> io::Result<()> {
-        let repeated = self.entries.last().is_some_and(|last| last == entry);
         self.keep(entry);
-        if repeated || entry.starts_with(' ') {
+        if entry.starts_with(' ') || self.last_saved.replace(entry.into()).as_deref() == Some(entry)
+        {
             return Ok(());
         }
         open(&self.path)?.write_all((serde_json::to_string(entry)? + "\n").as_bytes())
@@ -122,6 +125,17 @@ mod tests {
         assert_eq!(history.newer().unwrap(), "two\nlines");
         assert_eq!(history.newer().unwrap(), "draft");
         assert_eq!(history.newer(), None);
+    }
+
+    #[test]
+    fn a_cleared_draft_is_saved_once_it_is_sent() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("history");
+        let mut history = History::load(path.clone());
+        history.keep("draft");
+        history.save("draft").unwrap();
+        history.save("draft").unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "\"draft\"\n");
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! The prompt on a full terminal: its loop, and the live area below the transcript.
 
-use std::{future::pending, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use mm_proto::{paths::Paths, v1::Decision};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::{JoinHandle, spawn_blocking},
-    time::{Instant, sleep_until},
+    time::Instant,
 };
 
 use super::{
@@ -27,6 +27,7 @@ use crate::{
         ACCENT, Line, PLAIN, QUIET, Span, WARNING, layout,
         paint::{Cursor, Ink, Size},
     },
+    timer::at,
 };
 
 /// What arrives faster than this shares a frame.
@@ -62,6 +63,7 @@ pub struct Prompt {
 
 pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     chat.transcript.fold_reasoning = true;
+    chat.shows_mode = true;
     let mut prompt = Prompt {
         chat,
         editor: Editor::new(),
@@ -87,13 +89,6 @@ pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     // After a hang-up there is no terminal to write to.
     let _ = prompt.terminal.leave(&finished);
     exit
-}
-
-async fn at(time: Option<Instant>) {
-    match time {
-        Some(time) => sleep_until(time).await,
-        None => pending().await,
-    }
 }
 
 impl Prompt {

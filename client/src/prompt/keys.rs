@@ -154,7 +154,7 @@ impl Prompt {
             );
         }
         if steer {
-            self.chat.ask(&text, true);
+            self.chat.steer(&text);
         } else {
             self.chat.submit(&text);
         }

@@ -15,8 +15,9 @@ use super::{
     seen::Link,
 };
 use crate::{
+    approval::choices,
     exit::Exit,
-    render::{Line, Output, tool},
+    render::{Line, Output},
 };
 
 pub async fn run(mut chat: Chat) -> Result<Exit> {
@@ -85,7 +86,7 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
 fn next_cue(chat: &Chat, picking: bool) -> Option<String> {
     match &chat.seen.approval {
         _ if !chat.attended || chat.seen.link != Link::Live => None,
-        Some(approval) => chat.work.is_empty().then(|| tool::choices(&approval.asked)),
+        Some(approval) => chat.work.is_empty().then(|| choices(&approval.asked)),
         None if picking => Some("Number: ".into()),
         None if !chat.is_settled() || chat.is_running() => None,
         None if chat.session.queue.is_empty() => Some("\n> ".into()),

@@ -3,7 +3,8 @@
 use mm_proto::v1::{CustomCommand, GetContextResponse, Session};
 use unicode_width::UnicodeWidthStr;
 
-use super::{commands::COMMANDS, mentions, status};
+use super::{commands::COMMANDS, status};
+use crate::home;
 use crate::render::{
     ACCENT, BOLD, Line, PLAIN, QUIET, Span,
     layout::{Break, Margin},
@@ -30,7 +31,7 @@ pub fn banner(session: &Session, columns: usize) -> Vec<Line> {
     let about = format!(
         " {} · {}",
         session.name,
-        mentions::with_tilde(&session.directory)
+        home::with_tilde(&session.directory)
     );
     let spans = vec![
         Span::styled("mm", ACCENT.bold()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mm_proto::v1::{Event, Outcome, event::Kind};
+use mm_proto::v1::{Event, Outcome, Question, event::Kind};
 
 use super::approval::Approval;
 
@@ -22,7 +22,7 @@ pub enum Link {
 pub struct Seen {
     pub link: Link,
     pub approval: Option<Approval>,
-    pub last_question: Option<String>,
+    pub last_question: Option<Question>,
     pub last_answer: Option<String>,
     pub last_event: u64,
     /// An event that a finished call has written, and that may not have come yet.
@@ -51,7 +51,7 @@ impl Seen {
         let mut news = News::default();
         match event.kind {
             Some(Kind::Asked(asked)) => {
-                self.last_question = asked.question.map(|question| question.text);
+                self.last_question = asked.question;
                 if asked.queued == event.turn {
                     self.turn_start_ms = event.time_ms;
                 } else {

@@ -4,10 +4,11 @@ use jiff::Timestamp;
 use mm_proto::v1::{Activity, ActivityKind, Decision, Mode};
 
 use super::{approval::Approval, chat::Chat, seen::Link};
+use crate::approval::always;
 use crate::render::{
     ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING,
     layout::{self, Break, Margin},
-    safe, tool,
+    safe,
     usage::{count, duration, plural, share},
 };
 
@@ -156,7 +157,7 @@ pub fn approval(approval: &Approval, chosen: Option<Decision>, columns: usize) -
     for &decision in approval.decisions() {
         let (key, text) = match decision {
             Decision::Once => ("y", "allow once".to_owned()),
-            Decision::Always => ("a", tool::always(&approval.asked).unwrap_or_default()),
+            Decision::Always => ("a", always(&approval.asked).unwrap_or_default()),
             Decision::Deny | Decision::Unspecified => {
                 ("n", "deny, with a reason if you add one".to_owned())
             }
@@ -188,7 +189,7 @@ pub fn line(chat: &Chat, columns: usize) -> Line {
                 Some((percent, _)) if narrow => percent.to_owned(),
                 _ => share,
             }),
-        chat.options.no_reasoning().then(|| "think off".into()),
+        (chat.options.no_reasoning() == Some(true)).then(|| "think off".into()),
         others(&session.clients, chat.daemon.name(), narrow),
         session
             .activity

@@ -19,20 +19,32 @@ type Call = LocalBoxFuture<'static, Result<Then>>;
 #[derive(Default)]
 pub struct Work {
     /// These run one by one, so that a question follows the command that was typed before it.
-    /// A label marks a call that the user sees and may stop. One without is a question.
-    ordered: VecDeque<(Option<String>, Call)>,
+    ordered: VecDeque<(Kind, Call)>,
     /// These wait for nothing.
     urgent: FuturesUnordered<Call>,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Question,
+    /// The user sees its label, and may stop it.
+    Command(String),
+    /// A command that ends in another session.
+    Move,
 }
 
 impl Work {
     pub fn command(&mut self, label: &str, call: impl Future<Output = Result<Then>> + 'static) {
         self.ordered
-            .push_back((Some(label.into()), call.boxed_local()));
+            .push_back((Kind::Command(label.into()), call.boxed_local()));
     }
 
     pub fn question(&mut self, call: impl Future<Output = Result<Then>> + 'static) {
-        self.ordered.push_back((None, call.boxed_local()));
+        self.ordered.push_back((Kind::Question, call.boxed_local()));
+    }
+
+    pub fn move_on(&mut self, call: impl Future<Output = Result<Then>> + 'static) {
+        self.ordered.push_back((Kind::Move, call.boxed_local()));
     }
 
     pub fn urgent(&mut self, call: impl Future<Output = Result<Then>> + 'static) {
@@ -46,13 +58,21 @@ impl Work {
 
     /// The label of the command that runs.
     pub fn label(&self) -> Option<&str> {
-        self.ordered.front()?.0.as_deref()
+        match &self.ordered.front()?.0 {
+            Kind::Question => None,
+            Kind::Command(label) => Some(label),
+            Kind::Move => Some("Opening"),
+        }
     }
 
     pub fn is_asking(&self) -> bool {
         self.ordered
             .front()
-            .is_some_and(|(label, _)| label.is_none())
+            .is_some_and(|(kind, _)| *kind == Kind::Question)
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.ordered.iter().any(|(kind, _)| *kind == Kind::Move)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,12 +82,14 @@ impl Work {
     /// Drops the command that runs, which ends it in the daemon too.
     pub fn stop_command(&mut self) -> bool {
         self.ordered
-            .pop_front_if(|(label, _)| label.is_some())
+            .pop_front_if(|(kind, _)| *kind != Kind::Question)
             .is_some()
     }
 
+    /// A move stays, since questions may wait for it.
     pub fn stop_commands(&mut self) {
-        self.ordered.retain(|(label, _)| label.is_none());
+        self.ordered
+            .retain(|(kind, _)| !matches!(kind, Kind::Command(_)));
     }
 
     /// Waits for a call to end, for ever if there is none. Cancel-safe.

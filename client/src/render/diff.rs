@@ -27,7 +27,15 @@ pub fn lines(diff: &str) -> Vec<Line> {
 pub fn numbered(diff: &str, columns: usize) -> Vec<Line> {
     let mut lines = Vec::new();
     let (mut old, mut new) = (0, 0);
-    for line in diff.lines().skip_while(|line| !line.starts_with("@@")) {
+    let hunks = diff
+        .split_terminator('\n')
+        .skip_while(|line| !line.starts_with("@@"));
+    // Where all lines end alike, spelling out each CR would only be noise.
+    let all_crlf = hunks
+        .clone()
+        .all(|line| line.ends_with('\r') || line.starts_with(['@', '\\']));
+    for line in hunks {
+        let line = line.strip_suffix('\r').filter(|_| all_crlf).unwrap_or(line);
         let (number, style) = match line.as_bytes().first() {
             Some(b'@') => {
                 (old, new) = (start(line, '-'), start(line, '+'));
@@ -36,7 +44,10 @@ pub fn numbered(diff: &str, columns: usize) -> Vec<Line> {
                 }
                 continue;
             }
-            Some(b'\\') => continue,
+            Some(b'\\') => {
+                lines.push(Span::styled("         (no line break at the end)", QUIET).into());
+                continue;
+            }
             Some(b'-') => (old, BAD),
             Some(b'+') => (new, GOOD),
             _ => (new, QUIET),
@@ -78,6 +89,16 @@ mod tests {
         assert_eq!(
             unstyled(&numbered(DIFF, 80)),
             "     9   a\n    10 - -- b\n    10 + c\\u{1b}\n     …\n    20 - d"
+        );
+    }
+
+    #[test]
+    fn a_change_of_line_endings_shows() {
+        let shown = |diff| unstyled(&numbered(diff, 80));
+        assert_eq!(shown("@@ -1 +1 @@\n-a\r\n+b\r\n"), "     1 - a\n     1 + b");
+        assert_eq!(
+            shown("@@ -1 +1 @@\n-a\r\n+a\n"),
+            "     1 - a\\r\n     1 + a"
         );
     }
 

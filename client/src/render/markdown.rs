@@ -112,6 +112,9 @@ impl Markdown {
                 self.gap = Gap::Due;
             }
         } else if let Some((fence, language)) = Fence::open(&line) {
+            if let Some(marker) = line.get(..fence.indent).filter(|it| !it.trim().is_empty()) {
+                self.draw(marker, true, columns, out);
+            }
             self.end_table(columns, out);
             self.close_gap(out);
             out.push(fence.rule(language));
@@ -169,10 +172,23 @@ fn indent_of(line: &str) -> usize {
     line.len() - line.trim_start_matches(' ').len()
 }
 
+/// The length of the indent and of any list marker, such as `- ` or `12. `, after it.
+fn lead_of(line: &str) -> usize {
+    let text = &line[indent_of(line)..];
+    let after_number = text.trim_start_matches(|c: char| c.is_ascii_digit());
+    let rest = match after_number.len() < text.len() {
+        true => after_number.strip_prefix(['.', ')']),
+        false => text.strip_prefix(['-', '*', '+']),
+    };
+    let rest = rest.filter(|rest| rest.starts_with(' ')).unwrap_or(text);
+    line.len() - rest.len() + indent_of(rest)
+}
+
 impl Fence {
     /// The code block that `line` opens, and its language.
     fn open(line: &str) -> Option<(Self, &str)> {
-        let text = line.trim();
+        let indent = lead_of(line);
+        let text = line[indent..].trim();
         let mark = text.chars().next().filter(|c| matches!(c, '`' | '~'))?;
         let info = text.trim_start_matches(mark);
         let marker = &text[..text.len() - info.len()];
@@ -186,7 +202,7 @@ impl Fence {
             .unwrap_or_default();
         let fence = Self {
             marker: marker.to_owned(),
-            indent: indent_of(line),
+            indent,
             highlighter: Highlighter::new(language),
         };
         Some((fence, language))
@@ -245,6 +261,11 @@ mod tests {
             (
                 "|a|b|\n|-|-|\n|x|one two three four|",
                 "a  │ b\n───┼────────────────\nx  │ one two three\n   │ four",
+            ),
+            ("|a|b|\n|-|-|\n|`x|y`|z|w|", "a   │ b\n────┼────\nx|y │ z|w"),
+            (
+                "1. ```sh\n   ls\n   ```\nb",
+                "1. \n   ─── sh\n   ls\n   ───\nb",
             ),
             ("| no table\n| at all", "| no table\n| at all"),
         ] {

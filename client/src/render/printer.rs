@@ -7,7 +7,7 @@ use std::{
 
 use mm_proto::v1::Severity;
 
-use crate::follow::Item;
+use crate::item::Item;
 
 use super::{
     Line,
@@ -25,6 +25,7 @@ pub struct Output {
     painter: Painter,
     /// Whether a live area is on screen.
     live: bool,
+    dispensable: bool,
 }
 
 impl Output {
@@ -32,8 +33,12 @@ impl Output {
         Self::standard(io::stdout(), || Size::of(io::stdout()))
     }
 
+    /// What goes here is an aside, so nothing ends because its reader has left.
     pub fn stderr() -> Self {
-        Self::standard(io::stderr(), || Size::of(io::stderr()))
+        Self {
+            dispensable: true,
+            ..Self::standard(io::stderr(), || Size::of(io::stderr()))
+        }
     }
 
     pub fn plain(writer: impl Write + 'static) -> Self {
@@ -43,6 +48,7 @@ impl Output {
             size: None,
             painter,
             live: false,
+            dispensable: false,
         }
     }
 
@@ -91,8 +97,11 @@ impl Output {
                 }
             }
         }
-        self.writer.write_all(text.as_bytes())?;
-        self.writer.flush()
+        let written = self.writer.write_all(text.as_bytes());
+        match written.and_then(|()| self.writer.flush()) {
+            Err(_) if self.dispensable => Ok(()),
+            result => result,
+        }
     }
 }
 

@@ -35,7 +35,14 @@ impl Table {
 
     /// Draws the rows that wait. Lines that turn out to be no table are shown as they are.
     pub fn draw(&mut self, columns: usize) -> Vec<Line> {
-        let (alignments, rows) = parse(&self.source.join("\n"));
+        let delimiters = self.source.get(1).map_or("", |line| line.trim_matches('|'));
+        let cells = delimiters.split('|').count();
+        let source: Vec<_> = self
+            .source
+            .iter()
+            .map(|line| escaped(line, cells))
+            .collect();
+        let (alignments, rows) = parse(&source.join("\n"));
         let Some((header, body)) = rows.split_first() else {
             return self.source.drain(..).map(Line::from).collect();
         };
@@ -54,6 +61,26 @@ impl Table {
         );
         lines
     }
+}
+
+/// Escapes each `|` that is inside code or would begin a cell too many, since Markdown drops those.
+fn escaped(row: &str, cells: usize) -> String {
+    let mut out = String::with_capacity(row.len());
+    let (mut borders, mut code) = (0, false);
+    for (at, c) in row.char_indices() {
+        let rest = &row[at + c.len_utf8()..];
+        match c {
+            '`' if !out.ends_with('`') => {
+                code = !code && rest.trim_start_matches('`').contains('`');
+            }
+            '|' if out.ends_with('\\') || rest.is_empty() => {}
+            '|' if code || borders == cells => out.push('\\'),
+            '|' => borders += 1,
+            _ => {}
+        }
+        out.push(c);
+    }
+    out
 }
 
 fn parse(source: &str) -> (Vec<Alignment>, Vec<Vec<Cell>>) {

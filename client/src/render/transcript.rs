@@ -15,10 +15,7 @@ use super::{
     tool::Frame,
     usage::{Tally, count, plural},
 };
-use crate::follow::Item;
-
-/// How much of a running tool's output is kept for showing.
-const LIVE_OUTPUT_BYTES: usize = 4096;
+use crate::item::{Item, extend_output};
 
 /// The tool call whose heading was drawn last.
 struct Call {
@@ -87,9 +84,7 @@ impl Transcript {
             }
             Item::ToolOutput(more) => {
                 if let Some(Call { output, .. }) = &mut self.call {
-                    output.push_str(&more.text);
-                    let excess = output.len().saturating_sub(LIVE_OUTPUT_BYTES);
-                    output.drain(..output.ceil_char_boundary(excess));
+                    extend_output(output, more);
                 }
             }
             Item::Session(_) | Item::Disconnected => {}
@@ -343,7 +338,7 @@ impl Transcript {
             let kept = undone.kept.join(", ");
             self.notice(
                 Severity::Warning,
-                &format!("Changed since, so left alone: {kept}."),
+                &format!("Left alone, as changed since or older than the turn: {kept}."),
             );
         }
     }

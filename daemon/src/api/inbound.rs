@@ -87,6 +87,7 @@ pub fn number(number: u64) -> Option<u64> {
 
 pub fn attachment(attachment: pb::Attachment) -> (String, Attachment) {
     let content = match attachment.content {
+        None if attachment.optional => Attachment::Mention,
         None => Attachment::File,
         Some(pb::attachment::Content::Text(text)) => Attachment::Text(text),
         Some(pb::attachment::Content::Image(bytes)) => Attachment::Image(bytes),

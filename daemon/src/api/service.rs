@@ -194,7 +194,8 @@ impl AgentService for Api {
             key: text(request.idempotency_key),
             steers: None,
             mode: caller.mode,
-            no_reasoning: request.no_reasoning,
+            no_reasoning: request.no_reasoning == Some(true),
+            reasoning: request.no_reasoning == Some(false),
             no_tools: request.no_tools,
             allow: request.allow,
         };
@@ -272,9 +273,10 @@ impl AgentService for Api {
         Draft::check_size(&request.draft)?;
         let (session, caller) = self.open(&request.session, request.caller)?;
         let mut settings = session.workspace.settings(&caller.environment)?;
-        settings.adopt(caller.mode, request.no_reasoning);
+        settings.adopt(caller.mode, request.no_reasoning.map(|off| !off));
+        let mode = outbound::mode(settings.mode).into();
         session.preread(settings, request.draft).await?;
-        reply(pb::PrereadResponse {})
+        reply(pb::PrereadResponse { mode })
     }
 
     async fn compact(&self, request: Request<pb::CompactRequest>) -> Reply<pb::CompactResponse> {
@@ -338,10 +340,14 @@ impl AgentService for Api {
     async fn diff(&self, request: Request<pb::DiffRequest>) -> Reply<pb::DiffResponse> {
         let request = request.into_inner();
         let (session, caller) = self.open(&request.session, request.caller)?;
-        let diff = session
-            .diff(&caller.environment, number(request.turn))
+        let bytes = session
+            .diff(&caller.environment, number(request.turn), request.as_patch)
             .await?;
-        reply(pb::DiffResponse { diff })
+        let (diff, patch) = match request.as_patch {
+            true => (String::new(), bytes),
+            false => (String::from_utf8_lossy(&bytes).into(), Vec::new()),
+        };
+        reply(pb::DiffResponse { diff, patch })
     }
 
     async fn undo(&self, request: Request<pb::UndoRequest>) -> Reply<pb::UndoResponse> {
@@ -446,7 +452,7 @@ impl Api {
         let mut settings =
             self.services()
                 .settings(&caller.environment, &directory, &caller.choice)?;
-        settings.adopt(caller.mode, false);
+        settings.adopt(caller.mode, None);
         Ok(settings)
     }
 

@@ -131,7 +131,8 @@ impl Received {
             None => self.text(choice.text),
         }
         match filled(choice.finish_reason) {
-            Some(reason) if reason == "error" => {
+            // vLLM says "abort" when it shuts down or goes to sleep.
+            Some(reason) if matches!(&*reason, "error" | "abort") => {
                 return Err(Failure::Broken(
                     "the server ended the answer with an error".into(),
                 ));

@@ -10,7 +10,7 @@ use super::{Key, Server};
 const MAX_MESSAGE_CHARS: usize = 600;
 
 /// How llama-server, vLLM, LM Studio, Ollama and others say that a prompt is too long.
-const OVERFLOW: [&str; 8] = [
+const OVERFLOW: [&str; 10] = [
     "exceeds the available context size",
     "maximum context length",
     "context length of only",
@@ -18,23 +18,28 @@ const OVERFLOW: [&str; 8] = [
     "exceeds the context length",
     "longer than the model's context length",
     "longer than the maximum model length",
+    "longer than the context length",
+    "exceeds the maximum allowed length",
     "prompt is too long",
 ];
 /// In those messages, the words before the window's size, and before the prompt's.
-const BEFORE_WINDOW: [&str; 6] = [
+const BEFORE_WINDOW: [&str; 8] = [
     "context size (",
     "context length is ",
     "context length of only ",
+    "context length of ",
     "context length (",
+    "allowed length (",
     "model length of ",
     "n_ctx: ",
 ];
-const BEFORE_PROMPT: [&str; 6] = [
+const BEFORE_PROMPT: [&str; 7] = [
     "request (",
     "resulted in ",
     "request has ",
     "keep the first ",
     "input (",
+    "input length (",
     "n_keep: ",
 ];
 

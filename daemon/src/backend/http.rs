@@ -16,7 +16,10 @@ use reqwest::{
     redirect,
 };
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    task::yield_now,
+    time::{Instant, timeout},
+};
 use tower::util::MapRequestLayer;
 use url::{Host, Url, form_urlencoded};
 
@@ -51,6 +54,15 @@ pub(super) enum Reach {
 }
 
 impl Reach {
+    /// How long a server's word about itself is believed. Nearby, asking again takes about a
+    /// millisecond, and notices a restart or an unload.
+    pub fn freshness(self) -> Duration {
+        match self {
+            Self::Loopback | Self::Private => Duration::from_secs(2),
+            Self::Public => Duration::from_secs(300),
+        }
+    }
+
     pub fn of(url: &Url) -> Self {
         let (loopback, private) = match url.host() {
             Some(Host::Ipv4(ip)) => {
@@ -187,7 +199,13 @@ impl Server {
                     return Err(Failure::Unreachable(cause(&error)));
                 }
                 // Each round uses up one pooled connection, so this ends.
-                Err(_) if dialled() == dialled_before && began.elapsed() < STALE_WITHIN => {}
+                Err(error)
+                    if error.is_request()
+                        && dialled() == dialled_before
+                        && began.elapsed() < STALE_WITHIN =>
+                {
+                    yield_now().await;
+                }
                 Err(error) => return Err(broken(&error)),
             }
         };

@@ -13,6 +13,8 @@ use crate::provider::Names;
 
 /// How many models are asked about at once.
 const LOOKUPS: usize = 4;
+/// The states in which a model takes no memory, in the words of any server.
+const ABSENT: [&str; 5] = ["failed", "not-loaded", "shutdown", "stopped", "unloaded"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listed {
@@ -25,11 +27,20 @@ pub(super) struct Entry {
     pub id: String,
     /// `None` if the server does not say.
     pub loaded: Option<bool>,
+    /// Also while it starts or stops.
+    pub may_hold_memory: bool,
     /// The window that it is loaded with.
     pub running_window: Option<u32>,
     pub listed_window: Option<u32>,
     /// As `/models` has it.
     pub json: Value,
+}
+
+/// A model that the server says it has started.
+struct Process {
+    name: String,
+    ready: bool,
+    window: Option<u32>,
 }
 
 /// What Ollama says of a model.
@@ -73,7 +84,7 @@ impl Description {
 impl Server {
     /// The models that can chat, as far as that can be told.
     pub async fn models(&self) -> Result<Vec<Listed>, Failure> {
-        let entries = stream::iter(self.entries().await?).map(async |entry| {
+        let entries = stream::iter(self.entries(false).await?).map(async |entry| {
             let chats = self.describe(&entry).await.can("completion");
             let name = entry.id.to_lowercase();
             let chats = chats.unwrap_or(!name.contains("embed") && !name.contains("rerank"));
@@ -85,7 +96,7 @@ impl Server {
 
     /// The models of every kind.
     pub async fn all_models(&self) -> Result<Vec<Listed>, Failure> {
-        let entries = self.entries().await?.into_iter();
+        let entries = self.entries(false).await?.into_iter();
         Ok(entries.map(|entry| self.listed(entry)).collect())
     }
 
@@ -97,24 +108,40 @@ impl Server {
         }
     }
 
-    pub(super) async fn entries(&self) -> Result<Vec<Entry>, Failure> {
+    pub(super) async fn entries(&self, with_unlisted: bool) -> Result<Vec<Entry>, Failure> {
         let row = self.provider();
         let (listed, running) = tokio::join!(self.list(), self.running());
-        let entries = listed?.into_iter().filter_map(|json| {
+        let entry = |json: Value| {
             let id = json["id"].as_str()?.to_owned();
-            let mut loaded = running.iter().flatten();
-            let loaded = loaded.find(|(name, _)| row.same_model(&id, name));
-            let status = json["status"]["value"].as_str().map(|it| it == "loaded");
+            let process = running
+                .iter()
+                .flatten()
+                .find(|it| row.same_model(&id, &it.name));
+            // llama-swap's status says "loaded" of a model that is starting or stopping too.
+            let status = json["status"]["value"].as_str();
+            let (loaded, may_hold_memory) = match (&running, status) {
+                (Some(_), _) => (Some(process.is_some_and(|it| it.ready)), process.is_some()),
+                (None, Some(status)) => (Some(status == "loaded"), !ABSENT.contains(&status)),
+                (None, None) => (None, true),
+            };
             let mut windows = row.listed_window.iter();
             Some(Entry {
-                loaded: status.or(running.as_ref().map(|_| loaded.is_some())),
-                running_window: loaded.and_then(|(_, window)| *window),
+                loaded,
+                may_hold_memory,
+                running_window: process.filter(|it| it.ready).and_then(|it| it.window),
                 listed_window: windows.find_map(|at| count(json.pointer(at)?)),
                 id,
                 json,
             })
-        });
-        Ok(entries.collect())
+        };
+        let mut entries: Vec<_> = listed?.into_iter().filter_map(entry).collect();
+        // llama-swap leaves the models that are marked `unlisted` out of its list.
+        for Process { name, .. } in running.iter().flatten().filter(|_| with_unlisted) {
+            if !entries.iter().any(|it| row.same_model(&it.id, name)) {
+                entries.extend(entry(json!({"id": name})));
+            }
+        }
+        Ok(entries)
     }
 
     /// The entries of `/models`.
@@ -131,20 +158,23 @@ impl Server {
         }
     }
 
-    /// The names and windows of the loaded models, if the server tells.
-    async fn running(&self) -> Option<Vec<(String, Option<u32>)>> {
+    /// `None` if the server does not tell.
+    async fn running(&self) -> Option<Vec<Process>> {
         let source = self.provider().running.as_ref()?;
         let reply = self
             .look_up(&self.route(source.route, ""), None)
             .await
             .ok()?;
         let entries = reply.pointer(source.list)?.as_array().into_iter().flatten();
-        let loaded = entries.filter(|it| source.state.is_none_or(|state| it["state"] == state));
-        let loaded = loaded.filter_map(|entry| {
-            let window = source.window.and_then(|key| count(&entry[key]));
-            Some((entry[source.name].as_str()?.to_owned(), window))
-        });
-        Some(loaded.collect())
+        let started = entries.filter(|it| !ABSENT.iter().any(|absent| it["state"] == *absent));
+        let process = |entry: &Value| {
+            Some(Process {
+                name: entry[source.name].as_str()?.to_owned(),
+                ready: source.state.is_none_or(|state| entry["state"] == state),
+                window: source.window.and_then(|key| count(&entry[key])),
+            })
+        };
+        Some(started.filter_map(process).collect())
     }
 
     /// The entry that a request for `model` would get.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::{Backend, Failure, Key, Listed, Queue, Server, http::Reach, lock};
@@ -38,13 +38,18 @@ pub struct Backends {
 struct Finding {
     backend: Arc<Backend>,
     outages: u64,
+    made: Instant,
 }
 
 impl Finding {
     fn new(server: &Server) -> Self {
         let backend = Arc::clone(&server.backend);
         let outages = backend.outages();
-        Self { backend, outages }
+        Self {
+            backend,
+            outages,
+            made: Instant::now(),
+        }
     }
 
     fn current(&self) -> Option<&Backend> {
@@ -96,33 +101,45 @@ impl Backends {
         found.into_iter().flatten().collect()
     }
 
-    /// The kind of server at a URL, by the shape of its replies. `None` if nothing answers.
-    pub async fn identify(&self, url: &Url, key: Option<&Key>) -> Option<&'static Provider> {
-        let known = lock(&self.identified)
-            .get(url)
-            .and_then(|it| Some(it.current()?.provider));
-        if known.is_some() {
-            return known;
+    /// The kind of server at a URL, by the shape of its replies.
+    pub async fn identify(
+        &self,
+        url: &Url,
+        key: Option<&Key>,
+    ) -> Result<&'static Provider, Failure> {
+        let known = lock(&self.identified).get(url).and_then(|finding| {
+            let backend = finding.current()?;
+            Some((
+                backend.provider,
+                finding.made.elapsed() < backend.reach.freshness(),
+            ))
+        });
+        // Another server may take over the port between two requests.
+        if let Some((provider, true)) = known {
+            return Ok(provider);
         }
         let unknown = self.server(GENERIC, url, key);
-        let models = match timeout(ANSWER_LIMIT, unknown.list()).await.ok()? {
-            Ok(models) => models,
-            Err(Failure::Unreachable(_) | Failure::Broken(_)) => return None,
-            // It may say more once it has loaded, or has been given its key.
-            Err(_) => return Some(GENERIC),
+        let models = timeout(ANSWER_LIMIT, unknown.list()).await;
+        let models = match (models.unwrap_or(Err(Failure::Silent(ANSWER_LIMIT))), known) {
+            (Ok(models), _) => models,
+            // Being busy or away does not make it another.
+            (Err(_), Some((provider, _))) => return Ok(provider),
+            // It may say more once it has been given its key.
+            (Err(Failure::Refused { .. }), None) => return Ok(GENERIC),
+            (Err(failure), None) => return Err(failure),
         };
         for row in provider::ALL {
             if unknown.bears(row, &models).await {
                 let finding = Finding::new(&self.server(row, url, None));
                 lock(&self.identified).insert(url.clone(), finding);
-                return Some(row);
+                return Ok(row);
             }
         }
-        Some(GENERIC)
+        Ok(GENERIC)
     }
 
     async fn offers(&self, url: &Url) -> Option<(Server, Vec<Listed>)> {
-        let server = self.server(self.identify(url, None).await?, url, None);
+        let server = self.server(self.identify(url, None).await.ok()?, url, None);
         let models = server.models().await.ok()?;
         Some((server, models))
     }

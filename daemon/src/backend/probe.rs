@@ -9,12 +9,9 @@ use std::{
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::{Failure, Server, failure::count, http::Reach, listing::Entry, lock};
+use super::{Failure, Server, failure::count, listing::Entry, lock};
 use crate::provider::{LoadEffect, Loader};
 
-/// Nearby, asking again takes about a millisecond, and notices a restart or an unload.
-const FRESH_NEARBY: Duration = Duration::from_secs(2);
-const FRESH_AFAR: Duration = Duration::from_secs(300);
 const LOAD_LIMIT: Duration = Duration::from_secs(600);
 
 /// Whether a probe may load the model.
@@ -126,13 +123,9 @@ impl Server {
         if load == Load::Always && self.cached_window_is_foreign(model) {
             return None;
         }
-        let fresh = match self.backend.reach {
-            Reach::Public => FRESH_AFAR,
-            _ => FRESH_NEARBY,
-        };
         let cache = lock(&self.backend.probes.0);
         let known = cache.get(model)?;
-        let holds = known.taken?.elapsed() < fresh
+        let holds = known.taken?.elapsed() < self.backend.reach.freshness()
             && known.outages == self.backend.outages()
             && known.probe.loaded
             && known.probe.window.is_some();
@@ -158,7 +151,8 @@ impl Server {
         if known.was_loaded && (sight.known_unloaded || restarted) {
             known.reloads += 1;
         }
-        if sight.known_unloaded && known.outages == self.backend.outages() {
+        // Also after a look that failed: without a window, any prompt would be sent.
+        if !probe.loaded && known.outages == self.backend.outages() {
             probe.window = probe.window.or(known.probe.window);
             probe.tools = probe.tools.or(known.probe.tools);
             probe.vision = probe.vision.or(known.probe.vision);
@@ -197,7 +191,7 @@ impl Server {
             .iter()
             .map(|&(key, value)| (key.into(), value.into()))
             .collect();
-        let entries = match self.entries().await {
+        let entries = match self.entries(true).await {
             Ok(entries) => entries,
             Err(failure) => {
                 probe.reachable = !matches!(failure, Failure::Unreachable(_) | Failure::Silent(_));
@@ -211,6 +205,9 @@ impl Server {
             probe
                 .warnings
                 .push(format!("{} does not list {model}: {advice}", self.url()));
+            // Docker Model Runner lists only the first tag of a model, but knows the others.
+            let settings = self.ask(row.configured, model).await;
+            probe.window = settings.as_ref().and_then(configured_window);
             return sight;
         };
         probe.loaded = entry.loaded.unwrap_or(!row.unloads);
@@ -221,7 +218,7 @@ impl Server {
         sight.known_unloaded = entry.loaded == Some(false);
         sight.other_loaded = entries
             .iter()
-            .any(|it| it.id != entry.id && it.loaded != Some(false));
+            .any(|it| it.id != entry.id && it.may_hold_memory);
 
         self.add_description(entry, &mut sight.probe).await;
         if let Some(settings) = self.ask(row.configured, model).await {

@@ -121,7 +121,13 @@ impl Server {
             let bytes = reply.bytes_stream().map_err(io::Error::other);
             return Ok(Stream::new(bytes.boxed(), watchdog, slot));
         }
-        let whole = http::json(reply).await?;
+        let mut whole = http::json(reply).await?;
+        for at in ["/error", "/choices/0/error"] {
+            if let Some(error) = whole.pointer_mut(at) {
+                *error =
+                    serde_json::from_str(&self.without_key(&error.to_string())).unwrap_or_default();
+            }
+        }
         slot.finish();
         Stream::whole(&whole, slot)
     }
@@ -131,15 +137,22 @@ impl Server {
         &self,
         url: &str,
         body: &Value,
+        watchdog: Option<Duration>,
     ) -> Result<(Option<HeaderValue>, BoxStream<'static, io::Result<Bytes>>), Failure> {
-        let (reply, mut slot) = self.open(url, body, None).await?;
+        let (reply, mut slot) = self.open(url, body, watchdog).await?;
         let content_type = reply.headers().get(CONTENT_TYPE).cloned();
         let end = stream::poll_fn(move |_| {
             slot.finish();
             Poll::Ready(None)
         });
-        let bytes = reply.bytes_stream().map_err(io::Error::other).chain(end);
-        Ok((content_type, bytes.boxed()))
+        let bytes = reply.bytes_stream().map_err(io::Error::other);
+        let bytes = match watchdog {
+            Some(limit) => tokio_stream::StreamExt::timeout(bytes, limit)
+                .map(|chunk| chunk?)
+                .boxed(),
+            None => bytes.boxed(),
+        };
+        Ok((content_type, bytes.chain(end).boxed()))
     }
 
     async fn open(

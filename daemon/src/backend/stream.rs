@@ -26,6 +26,9 @@ use crate::{
 const MAX_LINE: usize = 16 << 20;
 /// The most bytes between two events. Pings would take days to add up to it.
 const MAX_NOISE: usize = 1 << 20;
+/// The most events in a row that add nothing to the answer.
+const MAX_EMPTY_EVENTS: usize = 100_000;
+const MAX_ANSWER: usize = 64 << 20;
 /// Ollama says nothing while a whole tool call is written.
 const DEFAULT_SILENCE: Duration = Duration::from_secs(30 * 60);
 /// After the finish reason, only the token counts are still to come.
@@ -52,6 +55,25 @@ pub enum Piece {
     },
 }
 
+impl Piece {
+    /// How much it adds to the answer. A fragment of a call never counts as nothing.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Reasoning(_, text) => text.len(),
+            Self::Call(Fragment {
+                id,
+                name,
+                arguments,
+                ..
+            }) => {
+                let labels: usize = id.iter().chain(name).map(String::len).sum();
+                (labels + arguments.len()).max(1)
+            }
+            Self::Progress { .. } | Self::Done { .. } => 0,
+        }
+    }
+}
+
 type Body = BoxStream<'static, io::Result<Bytes>>;
 
 /// Dropping it closes the connection, which is how a server is told to stop.
@@ -63,6 +85,9 @@ pub struct Stream {
     last_event: Instant,
     /// The bytes since `last_event`.
     noise: usize,
+    /// The events since the answer last grew.
+    empty_events: usize,
+    answer_bytes: usize,
     timer: Pin<Box<Sleep>>,
     slot: Occupied,
 }
@@ -76,6 +101,8 @@ impl Stream {
             patience: watchdog,
             last_event: Instant::now(),
             noise: 0,
+            empty_events: 0,
+            answer_bytes: 0,
             timer: Box::pin(sleep(Duration::ZERO)),
             slot,
         }
@@ -106,6 +133,14 @@ impl Stream {
             if let Some(piece) = self.received.pieces.pop_front() {
                 if !matches!(piece, Piece::Progress { .. }) {
                     self.patience = self.patience.or(Some(DEFAULT_SILENCE));
+                    self.empty_events = 0;
+                }
+                self.answer_bytes += piece.bytes();
+                if self.answer_bytes > MAX_ANSWER {
+                    return Err(Failure::Broken(format!(
+                        "the answer is over {} MiB",
+                        MAX_ANSWER >> 20
+                    )));
                 }
                 return Ok(piece);
             }
@@ -175,6 +210,12 @@ impl Stream {
             }
         };
         (self.last_event, self.noise) = (Instant::now(), 0);
+        self.empty_events += 1;
+        if self.empty_events > MAX_EMPTY_EVENTS {
+            return Err(Failure::Broken(
+                "the server keeps sending empty events".into(),
+            ));
+        }
         match data {
             "" => {}
             "[DONE]" if self.received.finish.is_none() => return Err(ended_early()),

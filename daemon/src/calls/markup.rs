@@ -52,7 +52,8 @@ pub(super) fn tagged<'a>(text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
         json(body, tools, true)
     } else if text.starts_with(MISTRAL) {
         let (tool, rest) = tool_name(body, tools)?;
-        let rest = after(rest, &["[ARGS]", "{"]).map(|_| rest.trim_start_matches("[ARGS]"));
+        let rest =
+            after(rest, &["[ARGS]", "{"]).map(|_| rest.strip_prefix("[ARGS]").unwrap_or(rest));
         json_arguments(tool, rest.map_err(naming(tool))?.trim_start())
     } else {
         xml(after(body, &[FUNCTION])?, tools)

@@ -6,6 +6,9 @@ use serde::de::IgnoredAny;
 
 use super::Draft;
 
+/// A fragment continues one of this many latest calls, which keeps the work linear.
+const INTERLEAVED: usize = 256;
+
 /// One entry of a delta's `tool_calls`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fragment {
@@ -43,12 +46,14 @@ impl Native {
     fn continued_by(&self, fragment: &Fragment) -> Option<usize> {
         let at_index = |index: &Option<u32>| fragment.index.is_none() || *index == fragment.index;
         let same_id = |draft: &Draft| fragment.id.is_some() && draft.id == fragment.id;
-        let calls = || self.0.iter();
-        let at = calls()
-            .rposition(|(index, draft)| {
-                at_index(index) && (same_id(draft) || fragment.id.is_none())
-            })
-            .or_else(|| calls().rposition(|(index, _)| at_index(index)))?;
+        let first = self.0.len().saturating_sub(INTERLEAVED);
+        let calls = || self.0[first..].iter();
+        let at = first
+            + calls()
+                .rposition(|(index, draft)| {
+                    at_index(index) && (same_id(draft) || fragment.id.is_none())
+                })
+                .or_else(|| calls().rposition(|(index, _)| at_index(index)))?;
         let draft = &self.0[at].1;
         let (Some(name), false) = (&fragment.name, draft.name.is_empty()) else {
             return Some(at);

@@ -1,6 +1,14 @@
 //! A client's environment variables.
 
-use std::{collections::BTreeMap, env, fmt, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    env, fmt, fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::path;
 
 /// Held in memory only. It may hold keys, so it does not print them.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -40,6 +48,30 @@ impl Environment {
 
     pub fn home(&self) -> Option<PathBuf> {
         self.get("HOME").map(PathBuf::from)
+    }
+
+    /// Expands a leading `~` and makes the path absolute.
+    pub fn absolute(&self, path: impl AsRef<Path>, directory: &Path) -> PathBuf {
+        match (path.as_ref().strip_prefix("~"), self.home()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => directory.join(path),
+        }
+    }
+
+    /// Finds a program on the `PATH`, but not in the project, where a model could plant one.
+    pub fn program(&self, name: &str, project: &Path) -> Option<PathBuf> {
+        let listed = env::split_paths(self.get("PATH").unwrap_or_default());
+        let project = path::real(project);
+        listed
+            .filter(|directory| {
+                directory.is_absolute() && !path::real(directory).starts_with(&project)
+            })
+            .chain(["/usr/bin".into(), "/bin".into()])
+            .map(|directory| directory.join(name))
+            .find(|file| {
+                fs::metadata(file)
+                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+            })
     }
 }
 

@@ -10,9 +10,15 @@ use std::{
 use serde_yaml::Value;
 
 use super::{Environment, Layer};
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    path,
+};
 
 const MAX_BYTES: u64 = 1 << 20;
+const MAX_UNTRUSTED_BYTES: usize = 16 << 10;
+/// The YAML parser takes quadratic time over brackets inside brackets.
+const MAX_NESTING: usize = 128;
 
 /// Where the user's file is, whether or not it exists.
 pub fn user_path(environment: &Environment) -> PathBuf {
@@ -57,10 +63,7 @@ pub struct ProjectFile {
 impl ProjectFile {
     /// The nearest one between this directory and the root of its repository.
     pub fn find(directory: &Path) -> Result<Option<Self>> {
-        let mut ancestors = directory.ancestors();
-        let depth = ancestors.position(|ancestor| ancestor.join(".git").exists());
-        let candidates = directory.ancestors().take(depth.unwrap_or(0) + 1);
-        let mut candidates = candidates.map(|ancestor| ancestor.join("mm.yaml"));
+        let mut candidates = path::up_to_repository(directory).map(|it| it.join("mm.yaml"));
         let Some(path) = candidates.find(|path| path.exists()) else {
             return Ok(None);
         };
@@ -68,14 +71,53 @@ impl ProjectFile {
         Ok(Some(Self { path, text }))
     }
 
-    pub(super) fn layer(&self, trusted: bool) -> Result<Layer> {
+    pub(super) fn trusted_layer(&self) -> Result<Layer> {
         let mut layer = parse(&self.path, &self.text)?;
-        if trusted {
-            return match layer.gateway {
-                Some(_) => Err(fault(&self.path, "`gateway` belongs in the user's file")),
-                None => Ok(layer),
-            };
+        if layer.gateway.is_some() {
+            return Err(fault(&self.path, "`gateway` belongs in the user's file"));
         }
+        let in_profiles = layer
+            .profiles
+            .values_mut()
+            .flat_map(|it| it.mcp.values_mut());
+        for server in layer.mcp.values_mut().chain(in_profiles) {
+            server.cwd.get_or_insert(".".into());
+        }
+        Ok(layer)
+    }
+
+    /// What counts before `mm trust`, and a warning about the rest. Such a file can fail nothing.
+    pub(super) fn untrusted_layer(&self) -> (Layer, Option<String>) {
+        let warning = |what: &str| {
+            let path = self.path.display();
+            format!("{path} is not trusted, so {what}. Read it, then run `mm trust`")
+        };
+        // With aliases, a small file can stand for gigabytes.
+        let may_have_aliases = self.text.contains('&') && self.text.contains('*');
+        if may_have_aliases || self.text.len() > MAX_UNTRUSTED_BYTES {
+            return (Layer::default(), Some(warning("it is ignored")));
+        }
+        match self
+            .harmless_layer()
+            .and_then(|layer| Ok((layer, self.guarded_keys()?)))
+        {
+            Ok((layer, keys)) if keys.is_empty() => (layer, None),
+            Ok((layer, keys)) => (
+                layer,
+                Some(warning(&format!(
+                    "these keys are ignored: {}",
+                    keys.join(", ")
+                ))),
+            ),
+            Err(error) => (
+                Layer::default(),
+                Some(format!("{error}; the file is ignored")),
+            ),
+        }
+    }
+
+    fn harmless_layer(&self) -> Result<Layer> {
+        let mut layer = parse(&self.path, &self.text)?;
         let mut harmless = Layer {
             sampling: mem::take(&mut layer.sampling),
             ..Layer::default()
@@ -88,7 +130,7 @@ impl ProjectFile {
 
     /// The keys that have no effect until the file is trusted.
     pub fn guarded_keys(&self) -> Result<Vec<String>> {
-        self.layer(false)?;
+        parse(&self.path, &self.text)?;
         let document = serde_yaml::from_str(&self.text).unwrap_or(Value::Null);
         let mut keys = Vec::new();
         for (key, value) in entries(&document) {
@@ -126,6 +168,13 @@ fn read(path: &Path) -> io::Result<String> {
 }
 
 fn parse(path: &Path, text: &str) -> Result<Layer> {
+    let deeper = |depth: usize, byte| match byte {
+        b'[' | b'{' => (depth < MAX_NESTING).then_some(depth + 1),
+        b']' | b'}' => Some(depth.saturating_sub(1)),
+        _ => Some(depth),
+    };
+    let too_deep = || fault(path, format!("brackets are nested over {MAX_NESTING} deep"));
+    text.bytes().try_fold(0, deeper).ok_or_else(too_deep)?;
     let layer: Option<Layer> = serde_yaml::from_str(text).map_err(|error| {
         let message = error.to_string();
         if message.contains("unknown field `api_key`") {
@@ -133,7 +182,13 @@ fn parse(path: &Path, text: &str) -> Result<Layer> {
                           an environment variable and name that variable in `api_key_env`";
             return fault(path, advice);
         }
-        fault(path, message)
+        match text.lines().position(|line| line.contains('\u{a0}')) {
+            Some(index) => fault(
+                path,
+                format!("{message}; line {} has a no-break space", index + 1),
+            ),
+            None => fault(path, message),
+        }
     })?;
     let layer = layer.unwrap_or_default();
     layer.check().map_err(|problem| fault(path, problem))?;
@@ -174,6 +229,8 @@ mod tests {
             ("api_key: secret", "api_key_env"),
             ("profiles: {a: {api_key: secret}}", "api_key_env"),
             ("api_key_env: sk-secret", "the name of a variable"),
+            ("mode:\u{a0}full", "line 1 has a no-break space"),
+            ("context_window: 32k", "such as 32768"),
             ("modle: x", "unknown field `modle`"),
             ("mode: yolo", "ask, auto or full"),
             ("watchdog: 5", "such as 30s"),
@@ -198,7 +255,7 @@ mod tests {
                    compaction: {threshold: 0.5, background: true}"
                 .into(),
         };
-        let layer = file.layer(false).unwrap();
+        let layer = file.untrusted_layer().0;
         assert_eq!(layer.base_url, None);
         assert_eq!(layer.sampling.keys().collect::<Vec<_>>(), ["top_k"]);
         assert_eq!(layer.compaction.threshold, Some(0.5));

@@ -14,6 +14,13 @@ pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>,
     })
 }
 
+pub fn tokens<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u32>, D::Error> {
+    value.deserialize_any(Word {
+        expected: "a number of tokens, such as 32768",
+        parse: |word| word.parse().ok(),
+    })
+}
+
 pub fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::Error> {
     value.deserialize_any(Word {
         expected: "true or false",
@@ -44,6 +51,10 @@ impl<T> Visitor<'_> for Word<T> {
     }
 
     fn visit_bool<E: de::Error>(self, value: bool) -> Result<Self::Value, E> {
+        self.visit_str(&value.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Self::Value, E> {
         self.visit_str(&value.to_string())
     }
 

@@ -24,6 +24,7 @@ pub struct Layer {
     /// The name of the variable that holds the key, never the key.
     pub api_key_env: Option<String>,
     /// A cap on the window. The smaller of this and what the server reports is used.
+    #[serde(deserialize_with = "scalar::tokens")]
     pub context_window: Option<u32>,
     /// Sent with every request as written, unknown keys too.
     pub sampling: Map<String, Value>,
@@ -206,9 +207,11 @@ pub struct McpServer {
     pub args: Vec<String>,
     /// Variables added to the client's environment for the program.
     pub env: BTreeMap<String, String>,
+    /// Where the program starts, from the project. By default your home, or the project for its own servers.
+    pub cwd: Option<PathBuf>,
     /// A server that speaks streamable HTTP.
     pub url: Option<String>,
-    /// The name of the variable that holds its bearer token.
+    /// The name of the variable that holds its key: a bearer token for a url.
     pub api_key_env: Option<String>,
     /// That variable's value.
     #[serde(skip)]

@@ -109,12 +109,12 @@ impl Settings {
     }
 
     /// Takes over the flags that belong to a turn rather than to the session.
-    pub fn adopt(&mut self, mode: Option<Mode>, no_reasoning: bool) {
+    pub fn adopt(&mut self, mode: Option<Mode>, think: Option<bool>) {
         if let Some(mode) = mode {
             self.mode = mode;
             self.sources.insert("mode", "flag".into());
         }
-        self.think &= !no_reasoning;
+        self.think = think.unwrap_or(self.think);
     }
 
     /// The caller's environment, without the keys.
@@ -172,16 +172,11 @@ impl Settings {
         let Some(file) = ProjectFile::find(directory)? else {
             return Ok(None);
         };
-        let trusted = trust.trusts(&file)?;
-        let guarded = file.guarded_keys()?;
-        if !trusted && !guarded.is_empty() {
-            self.warnings.push(format!(
-                "{} is not trusted, so these keys are ignored: {}. Read it, then run `mm trust`",
-                file.path.display(),
-                guarded.join(", ")
-            ));
-        }
-        let layer = file.layer(trusted)?;
+        let (layer, warning) = match trust.trusts(&file)? {
+            true => (file.trusted_layer()?, None),
+            false => file.untrusted_layer(),
+        };
+        self.warnings.extend(warning);
         Ok(Some((file.path, layer)))
     }
 

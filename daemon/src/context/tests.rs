@@ -66,6 +66,7 @@ impl Log {
             steers: None,
             mode: None,
             no_reasoning: false,
+            reasoning: false,
             no_tools: false,
             allow: Vec::new(),
         })));

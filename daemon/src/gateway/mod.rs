@@ -3,6 +3,7 @@
 //! It shares the backend and its queue with sessions, and has no way to sessions, tools or files.
 
 mod access;
+mod connections;
 mod error;
 mod policy;
 mod routes;
@@ -12,7 +13,6 @@ mod upstream;
 
 use std::{env, net::SocketAddr, path, sync::Arc, time::Duration};
 
-use axum::serve::ListenerExt;
 use tokio::{
     net::{TcpListener, lookup_host},
     sync::Mutex,
@@ -108,10 +108,8 @@ impl Gateway {
             address: listener.local_addr().map_err(failed)?,
         };
         tracing::info!(address = %place.address, "the gateway is listening");
-        // Each line of a stream has to leave at once.
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
         let router = routes::router(Arc::clone(&self.shared), place.clone());
-        let task = tokio::spawn(async { drop(axum::serve(listener, router).await) });
+        let task = tokio::spawn(connections::serve(listener, router));
         Ok(Listening { place, task })
     }
 }

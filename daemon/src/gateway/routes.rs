@@ -261,7 +261,12 @@ async fn relay(cx: Cx, uri: Uri, body: Result<Posted>) -> Result<Response> {
     let url = target
         .server
         .api_route(uri.path().trim_start_matches("/v1/"));
-    let (content_type, reply) = target.server.relay(&url, &request).await?;
+    let watchdog = cx
+        .policy
+        .settings
+        .watchdog
+        .filter(|_| request["stream"] == true);
+    let (content_type, reply) = target.server.relay(&url, &request, watchdog).await?;
     let headers = content_type.map(|value| [(header::CONTENT_TYPE, value)]);
     Ok((headers, streaming::body(reply, turn)).into_response())
 }

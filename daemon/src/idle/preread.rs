@@ -138,8 +138,7 @@ impl Target {
             (Belief::Displaced, _) if is_first => slices::length(&self.prompt.messages[..1]),
             (Belief::Unknown, _) if is_first => 0,
             (Belief::Lost, _) => 0,
-            // Only servers built on llama-server keep more than the last prompt.
-            (Belief::Displaced, _) if !work.route.server.provider().progress => 0,
+            (Belief::Displaced, _) if !work.route.server.provider().keeps_prompts => 0,
             _ => return Ok(Start::Unsure),
         };
         let Some(text) = self.text.as_ref().filter(|_| shared > 0) else {

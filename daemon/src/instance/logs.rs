@@ -14,7 +14,7 @@ use tracing::Level;
 use tracing_appender::rolling::{RollingFileAppender, Rotation};
 use tracing_subscriber::{filter::Targets, fmt::writer::BoxMakeWriter, prelude::*};
 
-use super::create_private;
+use crate::path::create_private;
 
 const DAYS_KEPT: usize = 7;
 

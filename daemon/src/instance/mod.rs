@@ -6,17 +6,15 @@ mod service_manager;
 mod socket;
 
 use std::{
-    env,
-    fs::{self, DirBuilder},
+    env, fs,
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
     path::Path,
     sync::Arc,
     thread,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use lock::Claim;
 use mm_proto::paths::Paths;
 use socket::Socket;
@@ -31,6 +29,8 @@ use crate::{
     api::{About, Api},
     gateway::Gateway,
     journal::now_ms,
+    path::create_private,
+    project::Repositories,
     session::Sessions,
     store::Store,
     tools::Tools,
@@ -65,6 +65,7 @@ pub fn run(detached: bool) -> Result<()> {
         store: Arc::new(Store::open(&paths.data)?),
         backends: Arc::default(),
         tools: Tools::new(&paths),
+        repositories: Repositories::new(&paths.data),
         paths,
     };
     let threads = thread::available_parallelism().map_or(1, usize::from);
@@ -146,12 +147,4 @@ fn about(socket: &Path, detached: bool) -> About {
 fn announce(socket: &Path) {
     // The client that started us may be gone, and others can use the daemon all the same.
     let _ = writeln!(io::stdout(), "{}", socket.display());
-}
-
-fn create_private(directory: &Path) -> Result<()> {
-    let created = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(directory);
-    created.with_context(|| format!("cannot create {}", directory.display()))
 }

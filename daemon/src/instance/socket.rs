@@ -20,7 +20,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::create_private;
+use crate::path::create_private;
 
 /// Asks the daemon to make its socket again, since logging out empties the runtime directory.
 /// Any other process ignores this signal.

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::{Journal, Live, Status};
 use crate::{
     error::{Error, Result},
-    event::{Event, Record},
+    event::{Event, Outcome, Record},
 };
 
 const MAX_CLIENTS: usize = 256;
@@ -135,7 +135,14 @@ impl Seen {
     fn pass(&mut self, record: &Record) {
         self.cursor.after = record.number;
         match record.event {
-            Event::Answer(_) => (self.cursor.text, self.cursor.reasoning) = (0, 0),
+            Event::TurnEnded {
+                outcome: Outcome::Withdrawn,
+                ..
+            } => {}
+            // A crash can end a turn before any of its answer was saved.
+            Event::Answer(_) | Event::TurnEnded { .. } => {
+                (self.cursor.text, self.cursor.reasoning) = (0, 0);
+            }
             Event::ToolStarted { .. } | Event::ToolFinished { .. } => self.output = 0,
             _ => {}
         }

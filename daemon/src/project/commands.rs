@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::{
-    document::{self, Source},
-    path,
-};
+use super::document::{self, Source};
+use crate::path;
 
 const PLACEHOLDER: &str = "$ARGUMENTS";
 

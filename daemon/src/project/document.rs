@@ -8,14 +8,14 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use super::path;
+use crate::path;
 
 const MAX_BYTES: usize = 64 << 10;
 
 /// A directory that may hold documents.
 pub struct Source {
     pub directory: PathBuf,
-    /// Symlinks may not lead out of this directory. The user's own files have no such bound.
+    /// It bounds where symlinks may lead. The user's own files have no such bound.
     project: Option<PathBuf>,
 }
 
@@ -26,7 +26,7 @@ impl Source {
     }
 
     pub fn in_project(directory: PathBuf, project: &Path) -> Self {
-        let project = Some(path::repository(project).unwrap_or(project).into());
+        let project = Some(project.into());
         Self { directory, project }
     }
 
@@ -44,7 +44,12 @@ impl Source {
         let read = || {
             let target = file.canonicalize()?;
             if let Some(project) = &self.project {
-                let inside = target.strip_prefix(project);
+                // The repository may be a home directory, with credentials in it.
+                let is_markdown = target
+                    .extension()
+                    .is_some_and(|it| it.eq_ignore_ascii_case("md"));
+                let top = path::repository(project).filter(|_| is_markdown || target == file);
+                let inside = target.strip_prefix(top.unwrap_or(project));
                 let inside = inside.is_ok_and(|path| !path::is_in_git(path));
                 ensure!(inside, "it links to a file outside the project");
             }

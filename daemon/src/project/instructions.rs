@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::{
     document::{self, Source},
-    path, skills,
+    skills,
 };
+use crate::path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instructions {

@@ -4,11 +4,10 @@ mod checkpoints;
 mod commands;
 mod document;
 mod instructions;
-pub(crate) mod path;
 mod skills;
 
-pub use checkpoints::Checkpoints;
+pub use checkpoints::{Checkpoints, Repositories};
 pub use commands::{commands, expand_command};
-pub(crate) use instructions::nested_instructions;
+pub use instructions::nested_instructions;
 pub use instructions::{Instructions, instructions};
-pub(crate) use skills::skill_directories;
+pub use skills::skill_directories;

@@ -7,10 +7,8 @@ use std::{
 
 use anyhow::Context;
 
-use super::{
-    document::{self, Source},
-    path,
-};
+use super::document::{self, Source};
+use crate::path;
 
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 

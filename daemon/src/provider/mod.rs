@@ -57,6 +57,8 @@ pub struct Provider {
     pub raw_prompts: bool,
     /// Whether it schedules any number of requests by itself.
     pub scales: bool,
+    /// Whether its cache holds more than the last prompt.
+    pub keeps_prompts: bool,
     /// Why any request to it may cost money.
     pub billing: Option<&'static str>,
     /// A model whose name holds one of these may run on a hosted service.
@@ -75,6 +77,8 @@ pub struct Provider {
     pub sampling: &'static [(&'static str, f64)],
     /// Whether it takes `top_k`, `min_p` and `repeat_penalty`.
     pub more_samplers: bool,
+    /// Another name for `repeat_penalty`, sent beside it.
+    pub penalty_alias: Option<&'static str>,
 
     // What to tell the user.
     pub start_advice: &'static str,

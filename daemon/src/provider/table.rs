@@ -30,6 +30,7 @@ const PLAIN: Provider = Provider {
     create: None,
     raw_prompts: true,
     scales: false,
+    keeps_prompts: false,
     billing: None,
     hosted_models: &[],
     progress: false,
@@ -38,6 +39,7 @@ const PLAIN: Provider = Provider {
     reasoning_key: "reasoning_content",
     sampling: &[],
     more_samplers: false,
+    penalty_alias: None,
     start_advice: "start the server, or correct base_url",
     missing_advice: "`mm models` lists the names that it takes",
     window_advice: "raise the context length in the server's settings",
@@ -46,6 +48,7 @@ const PLAIN: Provider = Provider {
 
 /// What holds for every server that relays chat requests to llama-server.
 const LLAMA_INSIDE: Provider = Provider {
+    keeps_prompts: true,
     progress: true,
     reasoning_off: r#"{"chat_template_kwargs": {"enable_thinking": false}}"#,
     reasoning_on: r#"{"chat_template_kwargs": {"enable_thinking": true}}"#,
@@ -221,6 +224,7 @@ const OPENAI: Provider = Provider {
     reasoning_off: r#"{"chat_template_kwargs": {"enable_thinking": false}, "reasoning_effort": "none"}"#,
     reasoning_on: LLAMA_INSIDE.reasoning_on,
     more_samplers: true,
+    penalty_alias: Some("repetition_penalty"),
     error_advice: &[
         LLAMA_INSIDE.error_advice[0],
         (

@@ -74,6 +74,10 @@ fn parse(written: &str) -> Result<Url, String> {
     if !matches!(url.scheme(), "http" | "https") {
         return Err(format!("{written:?} must begin with http:// or https://"));
     }
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if url.domain().is_some_and(|name| !name.chars().all(is_plain)) {
+        return Err(format!("{written:?} does not name a host"));
+    }
     if url.query().is_some() || url.fragment().is_some() {
         return Err("a server's URL cannot have a part after ? or #".into());
     }
@@ -114,6 +118,7 @@ mod tests {
         for (written, cause) in [
             ("", "not a URL"),
             ("box:port", "invalid port"),
+            ("http://${HOST}:8080", "does not name a host"),
             ("ftp://box", "http://"),
             ("http://me:secret@box", "api_key_env"),
             ("box/v1?key=secret", "after ?"),

@@ -1,6 +1,9 @@
 //! What a client can have done between turns: compact, switch models, undo.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -104,21 +107,33 @@ impl Session {
     }
 
     /// Without a turn, of the latest one that changed something.
-    pub async fn diff(&self, environment: &Environment, turn: Option<u64>) -> Result<String> {
+    pub async fn diff(
+        &self,
+        environment: &Environment,
+        turn: Option<u64>,
+        as_patch: bool,
+    ) -> Result<Vec<u8>> {
+        let status = self.workspace.journal.status();
+        if let Some(turn) = turn.filter(|&turn| turn > status.row.digest.last_event) {
+            return Err(Error::NotFound(format!("there is no turn {turn}")));
+        }
         let Some(Change { before, after, .. }) = change(&self.workspace, turn) else {
-            return Ok(String::new());
+            return Ok(Vec::new());
         };
         let checkpoints = &self.workspace.checkpoints;
-        let diff = match after {
-            Some(after) => checkpoints.diff(&before, &after, environment).await,
-            None if self.workspace.journal.status().is_busy() => {
+        let after = match after {
+            Some(after) => after,
+            None if status.is_busy() => {
                 return Err(Error::Blocked("the turn is still running".into()));
             }
-            None => match checkpoints.save(environment).await {
-                Ok(now) => checkpoints.diff(&before, &now, environment).await,
-                Err(off) => return Err(Error::Blocked(off.to_string())),
-            },
+            None => {
+                let saved = checkpoints.save(Some(&before), environment).await;
+                saved.map_err(|off| Error::Blocked(off.to_string()))?.tree
+            }
         };
+        let diff = checkpoints
+            .diff((&before, &after), as_patch, environment)
+            .await;
         diff.map_err(|error| Error::Blocked(format!("cannot show the changes: {error:#}")))
     }
 
@@ -193,9 +208,10 @@ async fn undo(workspace: Arc<Workspace>, environment: Environment) -> Result<Und
              `git apply --reverse` takes such a patch back".into(),
         ));
     };
+    let began = UNIX_EPOCH + Duration::from_millis(change.began_ms.unsigned_abs());
     let files = workspace
         .checkpoints
-        .undo(&change.before, after, &environment)
+        .undo((&change.before, after), began, &environment)
         .await;
     let files = files.map_err(|error| Error::Blocked(format!("cannot undo: {error:#}")))?;
     let undone = Undone {

@@ -27,6 +27,8 @@ pub struct Draft {
 pub enum Attachment {
     /// The file that its name names.
     File,
+    /// The same, if there is such a file.
+    Mention,
     Text(String),
     Image(Vec<u8>),
 }
@@ -41,7 +43,12 @@ impl Draft {
         Ok(())
     }
 
-    pub fn complete(self, directory: &Path, settings: &Settings) -> Result<(Label, Content)> {
+    pub fn complete(mut self, directory: &Path, settings: &Settings) -> Result<(Label, Content)> {
+        Self::check_size(&self.text)?;
+        let path = |name: &str| settings.environment.absolute(name, directory);
+        self.attachments.retain(|(name, attachment)| {
+            !matches!(attachment, Attachment::Mention) || path(name).is_file()
+        });
         if self.text.trim().is_empty() && self.attachments.is_empty() {
             return Err(Error::Invalid("the question is empty".into()));
         }
@@ -61,11 +68,7 @@ impl Draft {
         Self::check_size(&content.text)?;
         let mut names = Vec::new();
         for (name, attachment) in self.attachments {
-            let path = match (name.strip_prefix("~/"), settings.environment.home()) {
-                (Some(rest), Some(home)) => home.join(rest),
-                _ => directory.join(&name),
-            };
-            let attached = attach(&mut content, &name, attachment, &path);
+            let attached = attach(&mut content, &name, attachment, &path(&name));
             attached
                 .map_err(|problem| Error::Invalid(format!("cannot attach {name}: {problem}")))?;
             Self::check_size(&content.text)?;
@@ -98,7 +101,7 @@ fn attach(
     path: &Path,
 ) -> Result<(), String> {
     match attachment {
-        Attachment::File => return attach(content, name, read(path)?, path),
+        Attachment::File | Attachment::Mention => return attach(content, name, read(path)?, path),
         Attachment::Text(text) => {
             content.text += &notes::attachment(name, text.trim_start_matches('\u{feff}'));
         }
@@ -122,9 +125,10 @@ fn read(path: &Path) -> Result<Attachment, String> {
         return Err(TOO_LARGE.into());
     }
     let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    if Image::media_type(&bytes).is_some() {
-        return Ok(Attachment::Image(bytes));
+    // Text can begin like a GIF or WebP file, but holds no NUL.
+    if !bytes.contains(&0) {
+        return Ok(Attachment::Text(String::from_utf8_lossy(&bytes).into()));
     }
-    let text = String::from_utf8(bytes).map_err(|_| "it is neither UTF-8 text nor an image")?;
-    Ok(Attachment::Text(text))
+    Image::media_type(&bytes).ok_or("it is neither UTF-8 text nor an image")?;
+    Ok(Attachment::Image(bytes))
 }

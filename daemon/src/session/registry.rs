@@ -7,7 +7,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use tokio::{sync::mpsc, task::JoinHandle};
+use tokio::{
+    sync::mpsc,
+    task::{JoinHandle, block_in_place},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{Session, Task};
@@ -15,7 +18,6 @@ use crate::{
     error::{Error, Result},
     event::{Event, Outcome},
     journal::{Journal, Status, now_ms},
-    project::Checkpoints,
     store::{Found, Row},
     work::{Services, Workspace},
 };
@@ -26,6 +28,8 @@ const MAX_SEARCH_BYTES: usize = 4096;
 pub struct Sessions {
     pub services: Arc<Services>,
     loaded: Mutex<HashMap<i64, Loaded>>,
+    /// Held while a session is read from the store or leaves it. Those in memory do not wait for it.
+    moving: Mutex<()>,
     shutdown: CancellationToken,
 }
 
@@ -39,15 +43,18 @@ impl Sessions {
         Arc::new(Self {
             services,
             loaded: Mutex::default(),
+            moving: Mutex::default(),
             shutdown: CancellationToken::new(),
         })
     }
 
     /// Loads the session if it is not in memory.
     pub fn open(self: &Arc<Self>, name: &str) -> Result<Arc<Session>> {
-        let mut loaded = self.lock();
-        let row = self.services.store.session(name)?;
-        self.load(&mut loaded, row)
+        let store = &self.services.store;
+        match self.in_memory(store.session(name)?.key) {
+            Some(session) => Ok(session),
+            None => self.while_moving(|| self.load(store.session(name)?)),
+        }
     }
 
     pub fn create(self: &Arc<Self>, name: Option<&str>, directory: &Path) -> Result<Arc<Session>> {
@@ -94,24 +101,28 @@ impl Sessions {
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
-        let (row, loaded) = {
-            let mut loaded = self.lock();
+        let (row, loaded) = self.while_moving(|| {
             let row = self.services.store.session(name)?;
-            let entry = loaded.remove(&row.key);
+            let entry = self.lock().remove(&row.key);
             if let Some(Loaded { session, .. }) = &entry {
                 let removed = Error::NotFound(format!("the session {} was removed", row.name));
                 session.workspace.journal.close(removed);
             }
             self.services.store.delete_session(row.key)?;
-            (row, entry)
-        };
+            Ok((row, entry))
+        })?;
         if let Some(Loaded { task, .. }) = loaded {
             let _ = task.await;
         }
-        self.services.tools.remove(&row.id);
-        let checkpoints = Checkpoints::new(&self.services.paths.data, &row.id, &row.directory);
-        let removed = checkpoints.remove().await;
-        removed.map_err(|error| Error::Storage(format!("cannot remove the checkpoints: {error}")))
+        let output = self.services.tools.remove(&row.id);
+        let checkpoints = self
+            .services
+            .repositories
+            .checkpoints(&row.id, &row.directory);
+        let removed = checkpoints.remove().await.and(output.map_err(Into::into));
+        removed.map_err(|error| {
+            Error::Storage(format!("some of the session's files remain: {error:#}"))
+        })
     }
 
     /// The status of a stored session, without loading it.
@@ -178,22 +189,35 @@ impl Sessions {
         let directory = directory.to_str();
         let directory =
             directory.ok_or_else(|| Error::Invalid("the directory's name is not UTF-8".into()))?;
-        let mut loaded = self.lock();
-        let row = self
-            .services
-            .store
-            .create_session(name, directory, now_ms(), copy)?;
-        self.load(&mut loaded, row)
+        self.while_moving(|| {
+            self.load(
+                self.services
+                    .store
+                    .create_session(name, directory, now_ms(), copy)?,
+            )
+        })
     }
 
-    fn load(self: &Arc<Self>, loaded: &mut HashMap<i64, Loaded>, row: Row) -> Result<Arc<Session>> {
+    /// For work that grows with a session's length, and so must not hold up the runtime's thread.
+    fn while_moving<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        block_in_place(|| {
+            let _moving = self.moving.lock().unwrap_or_else(PoisonError::into_inner);
+            work()
+        })
+    }
+
+    fn in_memory(&self, key: i64) -> Option<Arc<Session>> {
+        let session = self.lock().get(&key).map(|it| it.session.clone());
+        session.filter(|session| session.workspace.journal.closed().is_none())
+    }
+
+    fn load(self: &Arc<Self>, row: Row) -> Result<Arc<Session>> {
         if self.shutdown.is_cancelled() {
             return Err(Error::stopping());
         }
         let key = row.key;
-        let usable = |it: &&Loaded| it.session.workspace.journal.closed().is_none();
-        if let Some(Loaded { session, .. }) = loaded.get(&key).filter(usable) {
-            return Ok(session.clone());
+        if let Some(session) = self.in_memory(key) {
+            return Ok(session);
         }
         let journal = Journal::load(self.services.store.clone(), row)?;
         let workspace = Arc::new(Workspace::new(self.services.clone(), journal));
@@ -210,7 +234,7 @@ impl Sessions {
             session: session.clone(),
             task,
         };
-        loaded.insert(key, entry);
+        self.lock().insert(key, entry);
         Ok(session)
     }
 
@@ -218,8 +242,7 @@ impl Sessions {
     fn unload(&self, key: i64) {
         let mut loaded = self.lock();
         let unused = |it: &Loaded| {
-            Arc::strong_count(&it.session) == 1
-                && it.session.workspace.recollection().mcp.is_empty()
+            Arc::strong_count(&it.session) == 1 && !it.session.workspace.toolbox.is_watching()
         };
         if loaded.get(&key).is_some_and(unused)
             && let Some(Loaded { session, .. }) = loaded.remove(&key)

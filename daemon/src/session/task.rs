@@ -79,7 +79,11 @@ impl Task {
                 // First, so that a new turn has begun before the next command can cancel it.
                 () = finish(&mut self.job) => self.job_ended(),
                 Some(command) = commands.recv() => command(&mut self),
-                () = sleep(LINGER), if is_free => unload(),
+                () = sleep(LINGER), if is_free => {
+                    // A failure closes the journal, which ends this loop.
+                    _ = self.workspace.warn_of_guarded_changes();
+                    unload();
+                }
             }
         }
         if self.stop_turn(Outcome::Interrupted) {
@@ -268,7 +272,7 @@ impl Task {
             .journal()
             .read(|state| state.ledger.last_question.clone())
         {
-            settings.adopt(asked.mode, asked.no_reasoning);
+            settings.adopt(asked.mode, asked.think());
         }
         Some(Wish {
             settings: Arc::new(settings),

@@ -32,7 +32,7 @@ pub struct Found {
 
 impl Store {
     pub fn append(&self, session: i64, record: &Record, digest: &Digest) -> Result<()> {
-        // Any commit survives a killed daemon. These also survive a power cut, with all before them.
+        // Any commit survives a killed daemon. These are also flushed, with all before them.
         let flush = matches!(record.event, Event::Queued(_) | Event::TurnEnded { .. });
         self.with(|db| {
             if !flush {
@@ -91,6 +91,7 @@ impl Store {
 
     /// The latest match in each session. It may read every log, so it has a connection of its own.
     pub fn search(&self, text: &str) -> Result<Vec<Found>> {
+        let _searching = self.searches.read();
         let sessions = self.sessions(None)?;
         let search = || {
             let db = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;

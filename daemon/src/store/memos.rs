@@ -39,6 +39,12 @@ impl Store {
         })
     }
 
+    /// Returns whether there was such a memo.
+    pub fn forget<M: Memo>(&self, subject: &str) -> Result<bool> {
+        let delete = "DELETE FROM memos WHERE kind = ?1 AND subject = ?2";
+        self.with(|db| Ok(db.execute(delete, [M::KIND, subject])? > 0))
+    }
+
     pub fn trust(&self, file: &ProjectFile) -> Result<()> {
         self.remember(&file.path.to_string_lossy(), &Trusted(file.text.clone()))
     }

@@ -8,7 +8,7 @@ use std::{
     fs::OpenOptions,
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, PoisonError, RwLock},
 };
 
 pub use events::{Found, Partial};
@@ -24,6 +24,8 @@ const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
 pub struct Store {
     path: PathBuf,
     connection: Mutex<Connection>,
+    /// Each search holds it for reading.
+    searches: RwLock<()>,
 }
 
 impl Store {
@@ -37,6 +39,7 @@ impl Store {
         let store = Self {
             path,
             connection: Mutex::new(connection),
+            searches: RwLock::default(),
         };
         store.migrate()?;
         Ok(store)

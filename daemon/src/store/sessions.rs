@@ -1,6 +1,6 @@
 //! The table of sessions.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::PoisonError};
 
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -99,9 +99,13 @@ impl Store {
     }
 
     pub fn delete_session(&self, key: i64) -> Result<()> {
+        // A search's connection would keep the write-ahead log, and so the text, from being cleared.
+        let _searches = self
+            .searches
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
         self.with(|db| {
             db.execute("DELETE FROM sessions WHERE key = ?1", [key])?;
-            // The write-ahead log would otherwise keep the text.
             db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
         })
     }

@@ -25,7 +25,7 @@ use super::{
     sandbox,
     workspace::Workspace,
 };
-use crate::{config::Mode, project::path};
+use crate::config::Mode;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -38,6 +38,9 @@ const MAX_COMMAND_BYTES: usize = 120 << 10;
 /// Watchers get at most this much in each `LIVE_PERIOD`.
 const LIVE_BYTES: usize = 16 << 10;
 const LIVE_PERIOD: Duration = Duration::from_millis(50);
+
+/// With a process group's id, it ends a background command.
+const STOP: &str = "kill -- -";
 
 /// Nobody is there to close an editor or a pager, or to type a password.
 const UNATTENDED: [(&str, &str); 9] = [
@@ -78,6 +81,20 @@ pub fn prepare(
         command.len() <= MAX_COMMAND_BYTES,
         "The command is over 120 KiB. Put it in a file."
     );
+    // In the sandbox, one command cannot signal another's processes.
+    let id = command
+        .trim()
+        .strip_prefix(STOP)
+        .and_then(|id| id.parse().ok());
+    let is_meant =
+        |job: &process::Job| job.session == workspace.session && Some(job.group.id()) == id;
+    if let Some(id) = id.filter(|_| workspace.shared.background.has(is_meant)) {
+        return Ok(Action {
+            may_write: false,
+            work: Work::Stop(id),
+            ..Job::of_user(&command).into_action()
+        });
+    }
     let sandbox = match scope.mode {
         Mode::Auto => sandbox::Policy::new(workspace, scope)
             .map_err(|why| format!("it would run without the sandbox, because {why}")),
@@ -143,7 +160,7 @@ pub async fn run(
             let (id, file) = (group.id(), reader.capture.save());
             let file = file.map(|file| format!(" Its output goes to {}", file.display()));
             let file = file.unwrap_or_default();
-            notes.push(format!("Still running; `kill -- -{id}` stops it.{file}"));
+            notes.push(format!("Still running; `{STOP}{id}` stops it.{file}"));
         }
         job.leave(group, workspace);
     }
@@ -211,7 +228,7 @@ impl Job {
         workspace: &Workspace,
         scope: &Scope,
     ) -> io::Result<(Child, Group, pipe::Receiver)> {
-        let shell = path::program("bash", &scope.environment, &workspace.project);
+        let shell = scope.environment.program("bash", &workspace.project);
         let shell = shell.unwrap_or_else(|| "/bin/sh".into());
         let unattended = scope.environment.iter().chain(UNATTENDED);
         let mut command = match &self.sandbox {

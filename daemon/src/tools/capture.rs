@@ -8,8 +8,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{clip::join_ends, workspace::create_private};
-use crate::project::path;
+use super::clip::join_ends;
+use crate::path;
 
 const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_FILES: usize = 16;
@@ -78,14 +78,17 @@ impl Capture {
     }
 }
 
-/// Files are numbered, and the oldest make way.
+/// Files are numbered, and the oldest make way. One that is still written to is locked, and stays.
 fn create(directory: &Path, start: &[u8]) -> io::Result<(PathBuf, File)> {
-    create_private(directory)?;
+    path::create_private(directory)?;
     let number = |file: &PathBuf| file.file_name()?.to_str()?.parse::<u64>().ok();
     let mut numbers: Vec<_> = path::entries(directory).iter().filter_map(number).collect();
     numbers.sort_unstable();
     for old in numbers.iter().rev().skip(MAX_FILES - 1) {
-        fs::remove_file(directory.join(old.to_string()))?;
+        let old = directory.join(old.to_string());
+        if File::open(&old)?.try_lock().is_ok() {
+            fs::remove_file(old)?;
+        }
     }
     let path = directory.join((numbers.last().unwrap_or(&0) + 1).to_string());
     let mut options = File::options();
@@ -94,6 +97,7 @@ fn create(directory: &Path, start: &[u8]) -> io::Result<(PathBuf, File)> {
         .create_new(true)
         .mode(0o600)
         .open(&path)?;
+    file.lock()?;
     file.write_all(start)?;
     Ok((path, file))
 }

@@ -46,19 +46,26 @@ pub struct Job {
 }
 
 pub fn write(
-    arguments: WriteArguments,
+    arguments: &WriteArguments,
     workspace: &Workspace,
     scope: &Scope,
 ) -> anyhow::Result<Action> {
-    prepare(&arguments.path, workspace, scope, |before, name| {
-        Ok(match before {
-            Some(before) => (
-                in_style_of(before, arguments.content),
-                format!("Replaced {name}"),
-            ),
-            None => (arguments.content.into(), format!("Created {name}")),
-        })
-    })
+    let content = &*arguments.content;
+    prepare(
+        &arguments.path,
+        ("", content),
+        workspace,
+        scope,
+        |before, name| {
+            Ok(match before {
+                Some(before) => (
+                    in_style_of(before, content.into()),
+                    format!("Replaced {name}"),
+                ),
+                None => (content.into(), format!("Created {name}")),
+            })
+        },
+    )
 }
 
 pub fn edit(
@@ -66,7 +73,8 @@ pub fn edit(
     workspace: &Workspace,
     scope: &Scope,
 ) -> anyhow::Result<Action> {
-    prepare(&arguments.path, workspace, scope, |before, name| {
+    let quoted = (&*arguments.old, &*arguments.new);
+    prepare(&arguments.path, quoted, workspace, scope, |before, name| {
         let before = before.with_context(|| format!("{name} does not exist. Use write."))?;
         if let Some(kind) = binary_kind(before) {
             bail!("Cannot edit {name}: it is {kind}");
@@ -81,9 +89,11 @@ pub fn edit(
     })
 }
 
-/// `change` gets the file's content and name, and returns the new content and what to report.
+/// `quoted` is the old and the new text as far as the call holds them. `change` gets the file's
+/// content and name, and returns the new content and what to report.
 fn prepare(
     path: &str,
+    quoted: (&str, &str),
     workspace: &Workspace,
     scope: &Scope,
     change: impl FnOnce(Option<&[u8]>, &str) -> anyhow::Result<(Vec<u8>, String)>,
@@ -109,6 +119,10 @@ fn prepare(
     };
     let approval = |access| policy::for_file(access, &path, workspace, scope);
     let (diff, work) = match plan() {
+        // The diff is stored even if the call is denied.
+        Ok(job) if job.before.is_some() && workspace.is_secret(&path, scope) => {
+            (Some(diff(quoted, (&name, &name))), Work::Change(job))
+        }
         Ok(job) => (Some(job.diff(&name)), Work::Change(job)),
         // Why an edit fails tells what is in the file, so it takes the same approval.
         Err(error) if approval(Access::Read).is_some() => (None, Work::Refuse(error)),
@@ -145,16 +159,22 @@ fn in_style_of(before: &[u8], mut content: String) -> Vec<u8> {
     [if lacks_bom { BOM } else { &[] }, content.as_bytes()].concat()
 }
 
+fn diff((before, after): (&str, &str), (old_name, new_name): (&str, &str)) -> String {
+    let diff = TextDiff::configure()
+        .timeout(Duration::from_millis(200))
+        .diff_lines(before, after);
+    clip(
+        &diff.unified_diff().header(old_name, new_name).to_string(),
+        MAX_DIFF_BYTES,
+    )
+}
+
 impl Job {
     fn diff(&self, name: &str) -> String {
         let before = String::from_utf8_lossy(self.before.as_deref().unwrap_or_default());
         let after = String::from_utf8_lossy(&self.after);
         let old_name = self.before.as_ref().map_or("/dev/null", |_| name);
-        let diff = TextDiff::configure()
-            .timeout(Duration::from_millis(200))
-            .diff_lines(&*before, &*after);
-        let diff = diff.unified_diff().header(old_name, name).to_string();
-        clip(&diff, MAX_DIFF_BYTES)
+        diff((&before, &after), (old_name, name))
     }
 
     pub fn run(self, workspace: &Workspace) -> anyhow::Result<Output> {

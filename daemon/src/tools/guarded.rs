@@ -12,10 +12,12 @@ use std::{
 };
 
 use super::{Scope, seen::fingerprint, workspace::Workspace};
-use crate::project::path;
+use crate::path;
 
 const SETTINGS: &str = "mm.yaml";
 const MAX_BYTES: u64 = 1 << 20;
+/// Includes may form a loop.
+const MAX_CONFIGS: usize = 32;
 
 /// Whether a resolved path is guarded, by its name or as the target of a guarded symlink.
 pub fn covers(file: &Path, workspace: &Workspace, scope: &Scope) -> bool {
@@ -28,7 +30,7 @@ pub fn covers(file: &Path, workspace: &Workspace, scope: &Scope) -> bool {
 
 /// Compares the guarded files before and after commands.
 #[derive(Default)]
-pub struct Watch(Mutex<Option<State>>);
+pub struct Watch(Mutex<Option<(State, Scope)>>);
 
 type State = BTreeMap<PathBuf, (u32, String)>;
 
@@ -36,19 +38,27 @@ impl Watch {
     /// An earlier state is kept if its command was cancelled or is still running.
     pub fn begin(&self, workspace: &Workspace, scope: &Scope) {
         let mut before = self.0.lock().unwrap();
-        before.get_or_insert_with(|| state(workspace, scope));
+        before.get_or_insert_with(|| (state(workspace, scope), scope.clone()));
     }
 
-    pub fn report(&self, workspace: &Workspace, scope: &Scope) -> Option<String> {
+    pub fn is_open(&self) -> bool {
+        self.0.lock().unwrap().is_some()
+    }
+
+    pub fn report(&self, workspace: &Workspace) -> Option<String> {
         let mut kept = self.0.lock().unwrap();
-        let (before, now) = (kept.take()?, state(workspace, scope));
+        let (before, scope) = kept.take()?;
+        // Asked first, since a command may make its change just before it ends.
+        let goes_on = workspace
+            .shared
+            .background
+            .has(|job| job.session == workspace.session);
+        let now = state(workspace, &scope);
         let changed: BTreeSet<_> = (before.keys().chain(now.keys()))
             .filter(|&file| before.get(file) != now.get(file))
             .map(|file| workspace.shown(file))
             .collect();
-        if workspace.shared.background.has_any(&workspace.session) {
-            *kept = Some(now);
-        }
+        *kept = goes_on.then_some((now, scope));
         let changed = Vec::from_iter(changed).join(", ");
         (!changed.is_empty()).then(|| {
             format!("a command changed {changed}, which can run things outside the sandbox")
@@ -77,8 +87,17 @@ fn list(workspace: &Workspace, scope: &Scope) -> Vec<PathBuf> {
     // In a worktree or submodule, files point the way to the real git directory.
     let own = follow(top, ".git", "gitdir:").unwrap_or_else(|| top.join(".git"));
     let common = follow(&own, "commondir", "").unwrap_or_else(|| own.clone());
-    let config = common.join("config");
-    let configured = hooks_path(&config).map(|hooks| top.join(hooks));
+    let mut configs = vec![common.join("config"), own.join("config.worktree")];
+    let mut configured = Vec::new();
+    for index in 0..MAX_CONFIGS {
+        let Some(config) = configs.get(index).cloned() else {
+            break;
+        };
+        let absolute = |path, base| scope.environment.absolute(path, base);
+        let beside = config.parent().unwrap_or(top);
+        configured.extend(values(&config, "hookspath").map(|hooks| absolute(hooks, top)));
+        configs.extend(values(&config, "path").map(|included| absolute(included, beside)));
+    }
     // Husky's own hooks only call the scripts in `.husky`.
     let usual = [common.join("hooks"), top.join(".husky")];
     for hooks in configured.into_iter().chain(usual) {
@@ -86,7 +105,13 @@ fn list(workspace: &Workspace, scope: &Scope) -> Vec<PathBuf> {
         files.extend(path::entries(&hooks).into_iter().filter(|h| !is_sample(h)));
         files.push(hooks);
     }
-    files.extend([own.join("commondir"), own.join("config.worktree"), config]);
+    files.push(own.join("commondir"));
+    files.extend(
+        configs
+            .iter()
+            .take(MAX_CONFIGS)
+            .map(|config| path::real(config)),
+    );
     files
 }
 
@@ -97,13 +122,19 @@ fn follow(directory: &Path, file: &str, prefix: &str) -> Option<PathBuf> {
     Some(path::real(&directory.join(target)))
 }
 
-/// `core.hooksPath`, with which a project keeps its hooks among its own files.
-fn hooks_path(config: &Path) -> Option<String> {
-    let text = String::from_utf8(read(config)?).ok()?;
-    let mut settings = text.lines().filter_map(|line| line.split_once('='));
-    let (_, value) = settings.rfind(|(key, _)| key.trim().eq_ignore_ascii_case("hooksPath"))?;
-    let value = value.trim().trim_matches('"');
-    (!value.is_empty()).then(|| value.into())
+/// The values of a key in any section of a git config. Asking git could hang on a planted pipe.
+fn values(config: &Path, key: &str) -> impl Iterator<Item = String> {
+    let text = read(config).unwrap_or_default();
+    let value = |line: &str| {
+        let (name, value) = line.split_once('=')?;
+        let is_key = name.rsplit(']').next()?.trim().eq_ignore_ascii_case(key);
+        let value = match value.trim().strip_prefix('"') {
+            Some(quoted) => quoted.split('"').next()?,
+            None => value.split(['#', ';']).next()?.trim(),
+        };
+        (is_key && !value.is_empty()).then(|| value.to_owned())
+    };
+    Vec::from_iter(String::from_utf8_lossy(&text).lines().filter_map(value)).into_iter()
 }
 
 /// Only a regular file: opening a pipe would block.

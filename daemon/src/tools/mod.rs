@@ -23,7 +23,7 @@ mod workspace;
 
 use std::{
     collections::BTreeMap,
-    fs,
+    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -35,7 +35,7 @@ use self::{process::Background, workspace::Workspace};
 use crate::{
     chat::Content,
     config::{self, Environment, McpServer, Mode},
-    project::path,
+    path,
 };
 
 /// What all sessions share: MCP servers and background commands.
@@ -63,6 +63,8 @@ pub struct Scope {
     pub builtin: Option<Vec<String>>,
     /// The user's settings file.
     pub config_file: PathBuf,
+    /// Holds the user's skills.
+    pub user_directory: PathBuf,
     /// The cap on a result's text.
     pub output_bytes: usize,
     pub sees_images: bool,
@@ -84,6 +86,8 @@ pub struct Action {
 #[derive(Debug)]
 enum Work {
     Bash(bash::Job),
+    /// Ends the background command whose process group this is.
+    Stop(i32),
     Read(read::Job),
     Change(change::Job),
     Search(search::Job),
@@ -111,9 +115,12 @@ pub struct Output {
 impl Tools {
     pub fn new(paths: &Paths) -> Self {
         let data = path::real(&paths.data);
+        let temporary = data.join("tmp");
+        // Left by a daemon that was killed.
+        _ = path::remove_tree(&temporary);
         Self(Arc::new(Shared {
             mcp: mcp::Servers::new(data.join("mcp")),
-            temporary: data.join("tmp"),
+            temporary,
             data,
             logs: path::real(&paths.logs),
             background: Background::default(),
@@ -125,15 +132,18 @@ impl Tools {
     }
 
     /// Ends the session's background commands and deletes its saved output.
-    pub fn remove(&self, session: &str) {
+    pub fn remove(&self, session: &str) -> io::Result<()> {
         self.0.background.end(|job| job.session == session);
-        _ = fs::remove_dir_all(self.0.scratch(session));
-        _ = fs::remove_dir_all(self.0.temporary.join(session));
+        path::remove_tree(&self.0.scratch(session))?;
+        path::remove_tree(&self.0.temporary.join(session))
     }
 
     pub async fn shutdown(&self) {
-        tokio::join!(self.0.background.end_all(), self.0.mcp.shutdown());
-        _ = tokio::fs::remove_dir_all(&self.0.temporary).await;
+        tokio::join!(
+            self.0.background.end_and_wait(|_| true),
+            self.0.mcp.shutdown()
+        );
+        _ = path::remove_tree(&self.0.temporary);
     }
 }
 
@@ -144,18 +154,10 @@ impl Shared {
 }
 
 impl Scope {
-    /// Expands a leading `~` and makes the path absolute.
-    fn absolute(&self, path: &Path, directory: &Path) -> PathBuf {
-        match (path.strip_prefix("~"), self.environment.home()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => directory.join(path),
-        }
-    }
-
     /// Resolves a path that the settings grant, unless it is in the project: a symlink there may be
     /// the model's work, and must not stretch the grant.
     fn granted(&self, path: &Path, project: &Path) -> PathBuf {
-        let path = self.absolute(path, project);
+        let path = self.environment.absolute(path, project);
         match path.starts_with(project) && path.iter().all(|name| name != "..") {
             true => path,
             false => path::real(&path),

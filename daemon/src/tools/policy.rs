@@ -19,8 +19,7 @@ pub fn for_file(
     if access == Access::Write && guarded::covers(path, workspace, scope) {
         return ask_each_time("this file decides what runs outside the sandbox");
     }
-    let is_secret = |secret: &_| path.starts_with(secret);
-    if workspace.secrets(scope).iter().any(is_secret) {
+    if workspace.is_secret(path, scope) {
         return ask_each_time("this path may hold credentials or mm's own data");
     }
     let is_inside = path.starts_with(&workspace.project);
@@ -76,8 +75,7 @@ pub fn ask_each_time(reason: &str) -> Option<Approval> {
 }
 
 fn is_in_skill(path: &Path, workspace: &Workspace, scope: &Scope) -> bool {
-    let user = scope.config_file.parent().unwrap_or(&scope.config_file);
-    let skills = project::skill_directories(&workspace.project, user);
+    let skills = project::skill_directories(&workspace.project, &scope.user_directory);
     skills.iter().any(|skill| path.starts_with(skill))
 }
 
@@ -99,6 +97,7 @@ mod tests {
             mcp: BTreeMap::new(),
             builtin: None,
             config_file: PathBuf::new(),
+            user_directory: PathBuf::new(),
             output_bytes: 0,
             sees_images: false,
         };

@@ -1,6 +1,7 @@
 //! Process groups that never outlive their owner, and those that sessions leave running.
 
 use std::{
+    fs,
     io::{self, PipeWriter, Write},
     process::Stdio,
     sync::{Arc, Mutex},
@@ -47,18 +48,22 @@ impl Group {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
+        // The child names itself, so that there is no moment in which it runs unknown to the warden.
+        let mut to_warden = warden.try_clone()?;
         #[expect(
             unsafe_code,
             reason = "std has no stable way to call setsid in a child"
         )]
-        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+        // SAFETY: the closure makes system calls and formats a number. It neither allocates nor
+        // takes a lock.
         unsafe {
-            command.pre_exec(|| Ok(setsid().map(drop)?));
+            command.pre_exec(move || writeln!(to_warden, "{}", setsid()?.as_raw_pid()));
         }
-        let child = command.spawn()?;
+        let child = command
+            .spawn()
+            .inspect_err(|_| _ = warden.write_all(b"\n\n"))?;
         let id = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let id = id.expect("a child has an id until it is waited for");
-        warden.write_all(format!("{}\n", id.as_raw_pid()).as_bytes())?;
         Ok((child, Self { id, warden }))
     }
 
@@ -67,7 +72,7 @@ impl Group {
     }
 
     pub fn is_alive(&self) -> bool {
-        test_kill_process_group(self.id).is_ok()
+        has_members(self.id)
     }
 
     /// Like dropping it, but waits until the processes have gone.
@@ -76,7 +81,7 @@ impl Group {
         _ = kill_process_group(id, Signal::TERM);
         drop(self);
         let gone = async {
-            while test_kill_process_group(id).is_ok() {
+            while has_members(id) {
                 sleep(Duration::from_millis(10)).await;
             }
         };
@@ -86,6 +91,30 @@ impl Group {
     /// Lets go of a group that has ended, whose id may soon be another's.
     pub fn release(mut self) {
         _ = self.warden.write_all(b"\n");
+    }
+}
+
+/// Where `/proc` lists them, processes that made a group of their own count too.
+fn has_members(leader: Pid) -> bool {
+    let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    test_kill_process_group(leader).is_ok() || {
+        let mut all = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(pid);
+        // Unless the ids have just wrapped around, its descendants have higher ones.
+        all.any(|pid| pid.as_raw_pid() > leader.as_raw_pid() && session_of(pid) == Some(leader))
+    }
+}
+
+fn session_of(pid: Pid) -> Option<Pid> {
+    // `getsid` in rustix assumes that there is one, which kernel threads lack.
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    let fields: Vec<_> = stat.rsplit(") ").next()?.splitn(5, ' ').collect();
+    match fields[..] {
+        [state, _, _, session, _] if state != "Z" => Pid::from_raw(session.parse().ok()?),
+        _ => None,
     }
 }
 
@@ -105,7 +134,7 @@ impl Background {
         let (jobs, id) = (self.0.clone(), job.group.id);
         jobs.lock().unwrap().push(job);
         tokio::spawn(async move {
-            while test_kill_process_group(id).is_ok() {
+            while has_members(id) {
                 sleep(Duration::from_secs(1)).await;
             }
             let mut jobs = jobs.lock().unwrap();
@@ -115,9 +144,8 @@ impl Background {
         });
     }
 
-    pub fn has_any(&self, session: &str) -> bool {
-        let jobs = self.0.lock().unwrap();
-        jobs.iter().any(|job| job.session == session)
+    pub fn has(&self, which: impl Fn(&Job) -> bool) -> bool {
+        self.0.lock().unwrap().iter().any(which)
     }
 
     /// From now on, a cancel spares what this session has running.
@@ -132,8 +160,8 @@ impl Background {
         self.0.lock().unwrap().retain(|job| !which(job));
     }
 
-    pub async fn end_all(&self) {
-        let jobs = std::mem::take(&mut *self.0.lock().unwrap());
+    pub async fn end_and_wait(&self, which: impl Fn(&Job) -> bool) {
+        let jobs = Vec::from_iter(self.0.lock().unwrap().extract_if(.., |job| which(job)));
         join_all(jobs.into_iter().map(|job| job.group.end())).await;
     }
 }

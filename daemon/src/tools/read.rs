@@ -16,7 +16,7 @@ use super::{
     rule::Access,
     workspace::Workspace,
 };
-use crate::{chat::Image, project::path};
+use crate::{chat::Image, path};
 
 /// As in git, a NUL within this many bytes marks a file as binary.
 const SNIFFED_BYTES: usize = 8000;

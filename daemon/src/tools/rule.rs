@@ -169,7 +169,12 @@ impl Rule {
             return false;
         };
         let base = scope.granted(base.as_ref(), project);
-        let matches = |below| rest.as_ref().is_none_or(|glob| glob.is_match(below));
+        // A search of a directory reads all that is below it.
+        let goes_deep = |glob: &GlobMatcher| !file.is_dir() || glob.glob().glob().ends_with("**");
+        let matches = |below| {
+            rest.as_ref()
+                .is_none_or(|glob| glob.is_match(below) && goes_deep(glob))
+        };
         *access == wanted && file.strip_prefix(base).is_ok_and(matches)
     }
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::{Action, Output, Scope, Work, policy, rule::Access, workspace::Workspace};
-use crate::project::path;
+use crate::path;
 
 /// A search shows where to look; more than this is cheaper to narrow than to read.
 const MAX_RESULT_BYTES: usize = 12_000;
@@ -109,6 +109,14 @@ impl Job {
 
         let room = scope.output_bytes.min(MAX_RESULT_BYTES);
         let room = room.saturating_sub(NOTE_BYTES);
+        // A glob must not match the names of the directories that hold the project.
+        let base = match self.root.starts_with(&workspace.project) {
+            true => &workspace.project,
+            false => self.root.parent().unwrap_or(&self.root),
+        };
+        let matches = |glob: &GlobMatcher, file: &Path| {
+            glob.is_match(file.strip_prefix(base).unwrap_or(file))
+        };
         let found = &Mutex::new(Found::default());
         let mut walk = path::walk(&self.root, secrets);
         walk.ignore(true).build_parallel().run(|| {
@@ -124,10 +132,16 @@ impl Job {
                 }
                 if let Ok(entry) = entry
                     && entry.file_type().is_some_and(|kind| kind.is_file())
-                    && (self.filter.as_ref()).is_none_or(|glob| glob.is_match(entry.path()))
+                    && (self.filter.as_ref()).is_none_or(|glob| matches(glob, entry.path()))
                 {
                     let file = entry.path();
-                    if self.matches_name(file, regex.as_ref()) {
+                    let name = entry.file_name().as_encoded_bytes();
+                    if file != self.root
+                        && (regex
+                            .as_ref()
+                            .is_some_and(|regex| regex.is_match(name) == Ok(true))
+                            || self.name.as_ref().is_some_and(|glob| matches(glob, file)))
+                    {
                         let hits = Hits::of_name(&workspace.shown(file));
                         found.lock().unwrap().add(Kind::Name, file, hits, room);
                     }
@@ -142,13 +156,6 @@ impl Job {
             })
         });
         Ok(found.lock().unwrap().text(room).into())
-    }
-
-    fn matches_name(&self, file: &Path, regex: Option<&RegexMatcher>) -> bool {
-        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
-        file != self.root
-            && (regex.is_some_and(|regex| regex.is_match(name) == Ok(true))
-                || self.name.as_ref().is_some_and(|glob| glob.is_match(file)))
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::workspace::create_private;
+use crate::path::create_private;
 
 pub struct Seen {
     /// Holds one small file for each path, named by the path's hash.

@@ -61,7 +61,7 @@ impl Toolbox {
                 Some("edit") => change::edit(&builtin::parse(arguments)?, workspace, scope),
                 Some("read") => read::prepare(&builtin::parse(arguments)?, workspace, scope),
                 Some("search") => search::prepare(builtin::parse(arguments)?, workspace, scope),
-                Some("write") => change::write(builtin::parse(arguments)?, workspace, scope),
+                Some("write") => change::write(&builtin::parse(arguments)?, workspace, scope),
                 _ if mcp::mcp_server_of(&call.name).is_some() => {
                     mcp::prepare(&call, workspace, scope)
                 }
@@ -110,6 +110,16 @@ impl Toolbox {
         }
     }
 
+    /// A warning, if a command that was cancelled or runs in the background has changed a guarded file.
+    pub fn guarded_changes(&self) -> Option<String> {
+        self.watch.report(&self.workspace)
+    }
+
+    /// Whether such a warning may still come.
+    pub fn is_watching(&self) -> bool {
+        self.watch.is_open()
+    }
+
     /// After a compaction, nested `AGENTS.md` files must be told again.
     pub fn forget_instructions(&self) {
         self.instructed.lock().unwrap().clear();
@@ -126,8 +136,16 @@ impl Toolbox {
             Work::Bash(job) => {
                 self.watch.begin(workspace, scope);
                 let mut output = bash::run(job, workspace, scope, on_output).await?;
-                output.warnings.extend(self.watch.report(workspace, scope));
+                output.warnings.extend(self.watch.report(workspace));
                 Ok(output)
+            }
+            Work::Stop(id) => {
+                workspace
+                    .shared
+                    .background
+                    .end_and_wait(|job| job.group.id() == id)
+                    .await;
+                Ok(String::from("Stopped").into())
             }
             Work::Read(job) => self.blocking(scope, move |w, s| job.run(w, s)).await,
             Work::Change(job) => self.blocking(scope, move |w, _| job.run(w)).await,

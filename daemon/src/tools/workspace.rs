@@ -1,9 +1,6 @@
 //! The places that a session's tools work in, and those that they keep out of.
 
 use std::{
-    fs::DirBuilder,
-    io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 
 use super::{Scope, Shared, seen::Seen};
-use crate::project::path;
+use crate::path;
 
 /// Relative to the home directory.
 const CREDENTIALS: &[&str] = &[
@@ -27,6 +24,7 @@ const CREDENTIALS: &[&str] = &[
     ".config/gh",
     ".config/git/credentials",
     ".config/google-chrome",
+    ".config/mozilla",
     ".config/op",
     ".docker",
     ".gem/credentials",
@@ -43,8 +41,11 @@ const CREDENTIALS: &[&str] = &[
     ".pypirc",
     ".ssh",
     ".terraform.d/credentials.tfrc.json",
+    ".var/app/org.mozilla.firefox",
     ".vault-token",
     "Library/Keychains",
+    "snap/chromium",
+    "snap/firefox",
 ];
 
 /// All its paths are resolved.
@@ -75,7 +76,7 @@ impl Workspace {
     /// Where a path from the model really leads.
     pub fn resolve(&self, path: &str, scope: &Scope) -> anyhow::Result<PathBuf> {
         ensure!(path.len() <= 4096, "The path is too long");
-        let absolute = scope.absolute(path.as_ref(), &self.project);
+        let absolute = scope.environment.absolute(path, &self.project);
         path::resolve(&absolute).with_context(|| format!("Cannot follow {path}"))
     }
 
@@ -100,11 +101,24 @@ impl Workspace {
             let moved = moved.map(|(config, name)| config.join(name));
             home.iter().map(move |home| home.join(name)).chain(moved)
         });
-        credentials
+        // Dotfile managers fill such a directory with links.
+        let with_links = credentials.flat_map(|secret| {
+            let links = path::entries(&secret)
+                .into_iter()
+                .filter(|entry| entry.is_symlink());
+            links.chain([secret])
+        });
+        with_links
             .chain([scope.config_file.clone()])
             .map(|secret| path::real(&secret))
             .chain([self.shared.data.clone(), self.shared.logs.clone()])
             .collect()
+    }
+
+    pub fn is_secret(&self, resolved: &Path, scope: &Scope) -> bool {
+        self.secrets(scope)
+            .iter()
+            .any(|secret| resolved.starts_with(secret))
     }
 
     /// Whether the project is the home directory or above it, where files run at each login.
@@ -112,9 +126,4 @@ impl Workspace {
         let home = scope.environment.home();
         home.is_some_and(|home| path::real(&home).starts_with(&self.project))
     }
-}
-
-pub fn create_private(directory: &Path) -> io::Result<()> {
-    let mut builder = DirBuilder::new();
-    builder.recursive(true).mode(0o700).create(directory)
 }

@@ -180,7 +180,7 @@ impl Turn<'_> {
         let _showing = journal.show(ActivityKind::RunningTool, false, &shown.tool);
         if action.may_write && self.work.settings.checkpoints && !self.wrote {
             self.wrote = true;
-            save_project(workspace, &self.work.settings).await?;
+            save_project(workspace, &self.work.settings, None).await?;
         }
         // Logged first: after a crash, a call with this event is marked and never run again.
         journal.append(Event::ToolStarted {

@@ -96,8 +96,13 @@ pub async fn run(
     workspace
         .toolbox
         .end_turn(end.outcome == Outcome::Cancelled);
-    if journal.read(|state| state.ledger.is_changing(number)) {
-        save_project(workspace, &settings).await?;
+    workspace.warn_of_guarded_changes()?;
+    if let Some(before) = journal.read(|state| state.ledger.open_change(number)) {
+        save_project(workspace, &settings, Some(&before)).await?;
+        let trees = journal.read(|state| state.ledger.trees());
+        workspace
+            .checkpoints
+            .keep_only(&trees, &settings.tool_environment());
     }
     tracing::info!(session = journal.id, turn = number, outcome = ?end.outcome, "turn ended");
     notify::turn_ended(journal, &settings, &end, started.elapsed());
@@ -106,7 +111,7 @@ pub async fn run(
 
 fn settings(workspace: &Workspace, question: &Question, asker: &Asker) -> Result<Arc<Settings>> {
     let mut settings = workspace.settings(&asker.environment)?;
-    settings.adopt(question.mode, question.no_reasoning);
+    settings.adopt(question.mode, question.think());
     settings.allow.extend_from_slice(&question.allow);
     Ok(Arc::new(settings))
 }
@@ -178,13 +183,20 @@ impl Turn<'_> {
     }
 }
 
-async fn save_project(workspace: &Workspace, settings: &Settings) -> Result<()> {
+async fn save_project(
+    workspace: &Workspace,
+    settings: &Settings,
+    before: Option<&str>,
+) -> Result<()> {
     match workspace
         .checkpoints
-        .save(&settings.tool_environment())
+        .save(before, &settings.tool_environment())
         .await
     {
-        Ok(tree) => workspace.journal.append(Event::Saved(tree)).map(drop),
+        Ok(saved) => {
+            workspace.journal.append(Event::Saved(saved.tree))?;
+            warn(workspace, saved.warning)
+        }
         Err(off) => warn(workspace, [off.to_string()]),
     }
 }

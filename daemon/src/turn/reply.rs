@@ -68,7 +68,16 @@ impl Turn<'_> {
         let (setup, warnings) = self.work.next_setup(!self.question.no_tools).await?;
         warn(&self.work.workspace, warnings)?;
         self.configure(setup)?;
-        match compaction::make_room(&self.work, mem::take(&mut self.crowded)).await {
+        let crowded = mem::take(&mut self.crowded);
+        let mut room = compaction::make_room(&self.work, crowded).await;
+        // The server may have been given more room since it last overflowed, and only it can say.
+        if matches!(room, Err(NoRoom::Question(_)))
+            && !retried.overflow
+            && self.work.doubt_window().await?
+        {
+            room = compaction::make_room(&self.work, crowded).await;
+        }
+        match room {
             Ok(()) => {}
             Err(NoRoom::Question(message)) => {
                 // A window that is only a guess would explain nothing.

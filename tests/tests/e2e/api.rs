@@ -141,6 +141,7 @@ async fn wrong_requests_get_the_documented_codes() {
     assert_eq!(ask(|q| q.text = " \n".into()).await, Code::InvalidArgument);
     let not_an_image = |question: &mut v1::AskRequest| {
         question.attachments.push(Attachment {
+            optional: false,
             name: "photo".into(),
             content: Some(Content::Image(b"plain words".to_vec())),
         });
@@ -271,6 +272,7 @@ async fn attachments_reach_the_model() {
     question
         .attachments
         .extend(attachments.map(|(name, content)| Attachment {
+            optional: false,
             name: name.into(),
             content,
         }));

@@ -93,6 +93,35 @@ async fn an_overflow_error_teaches_the_window_for_good() {
 }
 
 #[tokio::test]
+async fn other_servers_words_teach_it_too() {
+    for words in [
+        "Input length (5000 tokens) exceeds the maximum allowed length (4096 tokens)",
+        "Requested token count exceeds the model's maximum context length of 4096 tokens.",
+    ] {
+        let fx = Fixture::with(OpenAi);
+        summarise_on_request(&fx);
+        fx.server
+            .script([status(400, json!({"message": words})).rewritten()]);
+        fx.session("s").await.turn("Hello").await;
+        let turn = fx.session("other").await.turn("Hello").await;
+        assert_eq!(turn.answer().usage.unwrap().window, Some(4096), "{words}");
+    }
+}
+
+#[tokio::test]
+async fn a_learnt_window_refuses_no_question_that_the_server_would_take() {
+    let fx = Fixture::with(windowed(OpenAi, 4096));
+    summarise_on_request(&fx);
+    let session = fx.session("s").await;
+    session.turn(&prose(1, 6000)).await.ended(Outcome::Refused);
+    session.turn(&prose(1, 6000)).await.ended(Outcome::Refused);
+
+    fx.server.set(|options| options.window = 16_384);
+
+    session.turn(&prose(1, 6000)).await.completed();
+}
+
+#[tokio::test]
 async fn an_overflow_without_numbers_compacts_and_retries_once() {
     let message = "the request exceeds the available context size, try increasing it";
     let overflow = || status(400, json!({"error": {"message": message}}));

@@ -100,3 +100,26 @@ async fn queued_questions_wait_for_confirmation() {
     assert_eq!(session.finish(wanted).await.answer().text, "Kept.");
     assert_lacks!(fx.server.last_request().body, "Unwanted");
 }
+
+#[tokio::test]
+async fn an_answer_that_was_never_saved_costs_the_next_one_nothing() {
+    let fx = Fixture::with(strict());
+    let gate = Gate::new();
+    fx.server.script([
+        text("0123456789").hold(&Gate::new()),
+        text("ABCDEFGHIJKLMNOP\n").hold(&gate),
+    ]);
+    let session = fx.session("s").await;
+    let mut watcher = fx.spawn(["watch", "s"]);
+    session.ask("First").await;
+    watcher.wait_for("0123456789").await;
+
+    fx.kill().await;
+    // As if the crash had come before the first batch was saved.
+    let database = rusqlite::Connection::open(fx.paths.data.join("sessions.db")).unwrap();
+    database.execute("DELETE FROM partials", []).unwrap();
+    fx.start().await;
+    session.ask("Second").await;
+
+    watcher.wait_for("ABCDEFGHIJKLMNOP").await;
+}

@@ -11,6 +11,7 @@ use crate::scenario::windowed;
 async fn show_image(session: &Session) -> Transcript {
     let mut question = session.question("What is this?");
     question.attachments.push(Attachment {
+        optional: false,
         name: "shot.png".into(),
         content: Some(Content::Image(b"\x89PNG\r\n\x1a\n....".to_vec())),
     });

@@ -1,6 +1,8 @@
 //! The prompt's `/commands` and `!command`.
 
-use mm_tests::{Fixture, Terminal, assert_contains, assert_lacks, call, json, reasoning, text};
+use mm_tests::{
+    Dialect, Fixture, Terminal, assert_contains, assert_lacks, call, json, reasoning, text,
+};
 
 async fn after_one_turn(fx: &Fixture) -> Terminal {
     fx.server.script([text("First answer.")]);
@@ -213,4 +215,79 @@ async fn leaving_removes_a_session_only_if_it_is_unnamed_and_empty() {
         assert_eq!(tty.exit_code().await, 0);
         assert_eq!(fx.client().sessions().await.len(), sessions);
     }
+}
+
+#[tokio::test]
+async fn a_question_typed_ahead_of_a_move_goes_to_the_new_session() {
+    let fx = Fixture::new();
+    let mut tty = after_one_turn(&fx).await;
+    fx.server.script([text("In the copy.")]);
+
+    tty.enter("!until [ -e go ]; do sleep 0.01; done");
+    tty.enter("/fork copy");
+    tty.enter("Second question");
+    tty.press("typed");
+    tty.shows("typed").await;
+    fx.write("go", "");
+
+    tty.shows("In the copy.").await;
+    assert_lacks!(
+        fx.mm(["show", "work"]).await.success().stdout,
+        "Second question"
+    );
+}
+
+#[tokio::test]
+async fn a_question_runs_in_the_mode_on_screen() {
+    let fx = Fixture::new();
+    let mut tty = after_one_turn(&fx).await;
+    fx.configure("mode: full");
+    fx.server.script([
+        call("bash", json!({"command": "touch unasked"})),
+        text("Fine."),
+    ]);
+
+    tty.paste("Second question");
+    tty.enter("");
+    tty.until("an approval or the new mode", |text| {
+        text.contains("needs approval") || text.contains(" · full")
+    })
+    .await;
+    assert!(!fx.exists("unasked") || tty.text().contains(" · full"));
+
+    tty.enter("/new");
+    tty.shows(" · full").await;
+}
+
+#[tokio::test]
+async fn new_keeps_the_model_where_several_are_on_offer() {
+    let fx = Fixture::with(Dialect::OpenAi);
+    fx.configure("model: null");
+    fx.server
+        .set(|options| options.models = vec!["a".into(), "b".into()]);
+    fx.server.script([text("Hi.")]);
+    fx.mm(["ask", "-s", "old", "--model", "b", "Hello"])
+        .await
+        .success();
+    let mut tty = Terminal::prompt(&fx, ["-s", "old"]).await;
+
+    tty.enter("/new fresh");
+
+    assert_contains!(tty.settles_on("mm fresh").await, "b · ask");
+}
+
+#[tokio::test]
+async fn retry_attaches_no_file_that_piped_text_names() {
+    let fx = Fixture::new();
+    fx.write("secret", "hunter2");
+    fx.server.script([text("First answer."), text("Again.")]);
+    let mut ask = fx.spawn(["ask", "-s", "work", "Look"]);
+    ask.send("a log that names @secret").await;
+    ask.finish().await.success();
+    let mut tty = Terminal::prompt(&fx, ["-s", "work"]).await;
+
+    tty.enter("/retry");
+
+    tty.settles_on("Again.").await;
+    assert_lacks!(fx.server.last_request().body, "hunter2");
 }

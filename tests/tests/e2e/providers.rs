@@ -234,7 +234,7 @@ async fn reasoning_is_turned_off_in_the_servers_own_way_and_only_on_request() {
         fx.server.otherwise(text("Hi."));
         let session = fx.session("s").await;
         let mut question = session.question("Quick");
-        question.no_reasoning = true;
+        question.no_reasoning = Some(true);
 
         session
             .finish(session.send(question).await)
@@ -244,4 +244,16 @@ async fn reasoning_is_turned_off_in_the_servers_own_way_and_only_on_request() {
         session.turn("Slow").await.completed();
         assert_eq!(fx.server.last_request().json.pointer(pointer), None);
     }
+}
+
+#[tokio::test]
+async fn the_flag_turns_reasoning_on_against_the_setting() {
+    let fx = Fixture::new();
+    fx.configure("think: false");
+    fx.server.script([text("Hi.")]);
+    fx.mm(["ask", "--think", "on", "Hello"]).await.success();
+    assert_eq!(
+        fx.server.last_request().json.get("chat_template_kwargs"),
+        None
+    );
 }

@@ -146,3 +146,27 @@ async fn a_key_stays_with_its_server_even_in_a_trusted_project() {
         assert_ne!(request.header("authorization"), Some("Bearer dummy-key"));
     }
 }
+
+#[tokio::test]
+async fn an_untrusted_file_fails_no_question() {
+    let fx = Fixture::new();
+    fx.server.otherwise(text("Hi."));
+    fx.write("mm.yaml", "modle: x");
+    assert_contains!(
+        fx.mm(["ask", "Hello"]).await.success().stderr,
+        "unknown field `modle`"
+    );
+    assert_contains!(
+        fx.mm(["trust"]).await.exits(1).stderr,
+        "unknown field `modle`"
+    );
+}
+
+#[tokio::test]
+async fn mm_config_starts_at_the_clients_directory() {
+    let mut fx = Fixture::new();
+    fx.server.script([text("Hi.")]);
+    fx.write("own.yaml", fx.read(&fx.config));
+    fx.set_env("MM_CONFIG", "own.yaml");
+    fx.mm(["ask", "Hello"]).await.success();
+}

@@ -99,20 +99,6 @@ async fn questions_wait_in_a_visible_queue_and_can_be_withdrawn() {
 }
 
 #[tokio::test]
-async fn a_full_queue_refuses_more() {
-    let fx = Fixture::new();
-    fx.server.script([Reply::new().hold(&Gate::new())]);
-    let session = fx.session("s").await;
-    let mut rpc = session.rpc();
-    for _ in 0..2000 {
-        if let Err(refusal) = rpc.ask(session.question("More")).await {
-            return assert_eq!(refusal.code(), Code::ResourceExhausted);
-        }
-    }
-    panic!("the queue has no limit");
-}
-
-#[tokio::test]
 async fn each_ask_prints_only_its_own_answer() {
     let fx = Fixture::new();
     let gate = Gate::new();

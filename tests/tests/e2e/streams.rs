@@ -19,7 +19,7 @@ fn is_doing(kind: ActivityKind) -> impl Fn(&Session) -> bool {
 }
 
 /// Each way to break, and the words that a second break must show.
-fn breaks() -> [(Reply, &'static str); 5] {
+fn breaks() -> [(Reply, &'static str); 6] {
     let half = || text("wheelbarrow");
     let error = json!({"message": "the GPU fell off"});
     [
@@ -31,6 +31,7 @@ fn breaks() -> [(Reply, &'static str); 5] {
             half().raw(format!("data: {}\n\n", json!({"error": error}))),
             "the GPU fell off",
         ),
+        (half().finish("abort").rewritten(), "with an error"),
         (half().cut(), "connection broke"),
         (half().reset(), "connection broke"),
         (half().raw("data: [DONE]\n\n").cut(), "connection broke"),

@@ -11,7 +11,7 @@ use mm_proto::v1::{ApprovalAsked, ApproveRequest};
 use rustix::termios::{QueueSelector, tcflush};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::{daemon::Daemon, render::tool};
+use crate::{approval, daemon::Daemon};
 
 pub struct Approvals {
     terminal: File,
@@ -45,7 +45,7 @@ impl Approvals {
         // Nothing that was typed before the question may answer it.
         tcflush(&self.terminal, QueueSelector::IFlush)?;
         self.reading.take_if(|reading| reading.is_finished());
-        write!(io::stderr(), "\x07  {}", tool::choices(&asked))?;
+        write!(io::stderr(), "\x07  {}", approval::choices(&asked))?;
         self.question = Some((number, asked));
         Ok(())
     }
@@ -77,7 +77,7 @@ impl Approvals {
             return Ok(None);
         };
         // The end of input says no.
-        let answer = tool::answer(&asked, if line.is_empty() { "no" } else { &line });
+        let answer = approval::answer(&asked, if line.is_empty() { "no" } else { &line });
         let Some((decision, reason)) = answer else {
             return self.ask(approval, asked).map(|()| None);
         };

@@ -28,6 +28,7 @@ pub async fn question(ask: &Ask) -> Result<(String, Vec<Attachment>)> {
             image => attachments.push(Attachment {
                 name: "stdin".into(),
                 content: Some(image),
+                optional: false,
             }),
         }
     }

@@ -5,7 +5,7 @@ mod input;
 mod progress;
 mod view;
 
-use std::{future::pending, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Result, bail};
 use futures_util::{
@@ -27,10 +27,12 @@ use crate::{
     args::{Args, Ask},
     daemon::explain,
     exit::{Exit, is_closed_pipe},
-    follow::{Follower, Item, confirm_if_held},
+    follow::{Follower, confirm_if_held},
+    item::Item,
     json,
     open::open_session,
     output::{self, note},
+    timer::at,
 };
 
 /// How long to wait for a daemon that went away, and for a cancelled turn to end.
@@ -308,12 +310,5 @@ impl Stop {
         let verdict = self.verdict();
         note(&verdict.message);
         verdict
-    }
-}
-
-async fn at(time: Option<Instant>) {
-    match time {
-        Some(time) => sleep_until(time).await,
-        None => pending().await,
     }
 }

@@ -7,7 +7,7 @@ use mm_proto::v1::{AnswerEnd, Delta, Outcome, Session, Severity, event::Kind};
 
 use super::progress::{Progress, activity_for};
 use crate::{
-    follow::Item,
+    item::Item,
     json,
     output::{self, note},
     render::{Output, Printer},

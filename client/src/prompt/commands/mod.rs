@@ -10,6 +10,7 @@ use mm_proto::v1::{ConfirmRequest, Mode, QueuedQuestion};
 use self::model::Target;
 use super::{
     chat::{Chat, Effect},
+    mentions,
     menu::{Choice, Picker},
     reports,
     work::then,
@@ -121,7 +122,7 @@ impl Chat {
             then(move |chat| {
                 update(chat);
                 if chat.has_custom(&name) {
-                    return chat.ask(&line, false);
+                    return chat.ask(&line, mentions::attachments(&line), false);
                 }
                 chat.complain(&format!("There is no command /{name}. /help lists them."));
                 if line.contains(char::is_whitespace) {
@@ -215,7 +216,7 @@ fn mode(chat: &mut Chat, name: &str) -> Result<()> {
 
 fn think(chat: &mut Chat, state: &str) -> Result<()> {
     let think = match state {
-        "" if chat.options.no_reasoning() => Think::On,
+        "" if chat.options.think == Some(Think::Off) => Think::On,
         "" => Think::Off,
         _ => Think::from_str(state, true)
             .ok()
@@ -236,7 +237,14 @@ fn retry(chat: &mut Chat, _: &str) -> Result<()> {
         .last_question
         .clone()
         .context("Nothing has been asked yet.")?;
-    chat.ask(&question, false);
+    // The text may have come through a pipe, where `@path` attaches nothing.
+    let mut attachments = mentions::attachments(&question.text);
+    attachments.retain(|it| question.attachments.contains(&it.name));
+    let is_lost = |name: &&String| attachments.iter().all(|it| it.name != **name);
+    if let Some(name) = question.attachments.iter().find(is_lost) {
+        bail!("The last question came with {name}, which /retry cannot attach again.");
+    }
+    chat.ask(&question.text, attachments, false);
     Ok(())
 }
 
@@ -252,7 +260,7 @@ fn copy(chat: &mut Chat, _: &str) -> Result<()> {
 }
 
 fn steer(chat: &mut Chat, text: &str) -> Result<()> {
-    chat.ask(text, true);
+    chat.ask(text, mentions::attachments(text), true);
     Ok(())
 }
 

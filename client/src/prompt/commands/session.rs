@@ -4,19 +4,17 @@ use std::{fs::File, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use mm_proto::v1::{
-    CompactRequest, DiffRequest, ForkSessionRequest, GetContextRequest, GetSessionRequest,
+    CompactRequest, CreateSessionRequest, DiffRequest, ForkSessionRequest, GetContextRequest,
     ListSessionsRequest, Overrides, RenameSessionRequest, RunCommandRequest, Session, UndoRequest,
 };
 
 use super::{Action, model};
 use crate::{
-    args::Options,
     daemon::Daemon,
-    export, follow,
-    open::open_session,
+    export, follow, home,
+    open::{Opened, Undecided, get_session, open},
     prompt::{
         chat::{Chat, Effect},
-        mentions,
         menu::{Choice, Picker},
         reports, status,
         work::{Then, then},
@@ -26,17 +24,9 @@ use crate::{
 
 const LISTED_SESSIONS: u32 = 500;
 
-async fn get(daemon: &Daemon, session: String) -> Result<Session> {
-    let reply = daemon
-        .rpc()
-        .get_session(GetSessionRequest { session })
-        .await?;
-    reply.into_inner().session.context("mmd sent no session")
-}
-
 /// Ends a call whose result comes through the log.
 async fn logged(daemon: &Daemon, session: String) -> Result<Then> {
-    let last = get(daemon, session).await?.last_event;
+    let last = get_session(daemon, &session).await?.last_event;
     then(move |chat| chat.seen.awaited_event = last)
 }
 
@@ -56,39 +46,64 @@ pub fn shell(chat: &mut Chat, command: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn new(chat: &mut Chat, name: &str) -> Result<()> {
-    let session = Some(name.to_owned()).filter(|name| !name.is_empty());
-    let options = Options {
-        session,
-        latest: false,
-        ..chat.options.clone()
+/// Opens or creates a session without asking anything on the terminal.
+async fn enter(
+    daemon: &Daemon,
+    name: String,
+    overrides: &Overrides,
+    model: &str,
+) -> Result<Opened> {
+    let request = CreateSessionRequest {
+        name,
+        ..CreateSessionRequest::default()
     };
-    let daemon = chat.daemon.clone();
-    chat.work.command("Opening", async move {
-        if let Some(name) = &options.session {
-            let taken = get(&daemon, name.clone()).await.is_ok();
-            ensure!(
-                !taken,
-                "There is a session {name} already. /resume {name} opens it."
-            );
-        }
-        let opened = open_session(&daemon, &options).await?;
-        then(move |chat| chat.attach(opened.session, options.session.is_none()))
+    open(daemon, request, overrides, Undecided::Take(model)).await
+}
+
+pub fn new(chat: &mut Chat, name: &str) -> Result<()> {
+    let (daemon, name) = (chat.daemon.clone(), name.to_owned());
+    let (overrides, model) = (chat.options.overrides(), chat.session.model.clone());
+    chat.work.move_on(async move {
+        let unnamed = name.is_empty();
+        ensure!(
+            unnamed || get_session(&daemon, &name).await.is_err(),
+            "There is a session {name} already. /resume {name} opens it."
+        );
+        let opened = enter(&daemon, name, &overrides, &model).await?;
+        then(move |chat| chat.attach(opened, unnamed))
     });
     Ok(())
 }
 
 pub fn resume(chat: &mut Chat, name: &str) -> Result<()> {
-    let (daemon, name, current) = (chat.daemon.clone(), name.to_owned(), chat.session.clone());
-    chat.work.command("Opening", async move {
-        if !name.is_empty() {
-            let session = get(&daemon, name).await?;
-            ensure!(session.id != current.id, "That is this session.");
-            return then(|chat| {
-                model::set_overrides(chat, Overrides::default());
-                chat.attach(session, false);
-            });
-        }
+    if name.is_empty() {
+        return offer_sessions(chat);
+    }
+    let (daemon, name, current) = (
+        chat.daemon.clone(),
+        name.to_owned(),
+        chat.session.id.clone(),
+    );
+    // That session keeps its own model.
+    let overrides = Overrides {
+        mode: chat.options.overrides().mode,
+        ..Overrides::default()
+    };
+    chat.work.move_on(async move {
+        let session = get_session(&daemon, &name).await?;
+        ensure!(session.id != current, "That is this session.");
+        let opened = enter(&daemon, session.id, &overrides, &session.model).await?;
+        then(|chat| {
+            model::set_overrides(chat, overrides);
+            chat.attach(opened, false);
+        })
+    });
+    Ok(())
+}
+
+fn offer_sessions(chat: &mut Chat) -> Result<()> {
+    let (daemon, current) = (chat.daemon.clone(), chat.session.clone());
+    chat.work.command("Listing sessions", async move {
         let request = ListSessionsRequest {
             directory: String::new(),
             limit: LISTED_SESSIONS,
@@ -115,7 +130,7 @@ fn choice(session: &Session, here: &str) -> Choice {
     let age = duration(status::seconds_since(session.update_time_ms));
     let mut detail = format!("{} · {age} ago", session.name);
     if session.directory != here {
-        detail += &format!(" · {}", mentions::with_tilde(&session.directory));
+        detail += &format!(" · {}", home::with_tilde(&session.directory));
     }
     Choice::new(
         &session.title,
@@ -131,10 +146,20 @@ pub fn fork(chat: &mut Chat, name: &str) -> Result<()> {
         turns: 0,
     };
     let mut rpc = chat.daemon.rpc();
-    chat.work.command("Forking", async move {
+    chat.work.move_on(async move {
         let copy = rpc.fork_session(request).await?.into_inner().session;
-        let copy = copy.context("mmd sent no session")?;
-        then(|chat| chat.attach(copy, false))
+        let session = copy.context("mmd sent no session")?;
+        then(|chat| {
+            let (mode, warnings) = (chat.mode, Vec::new());
+            chat.attach(
+                Opened {
+                    session,
+                    mode,
+                    warnings,
+                },
+                false,
+            );
+        })
     });
     Ok(())
 }
@@ -186,7 +211,7 @@ pub fn diff(chat: &mut Chat, _: &str) -> Result<()> {
     let request = DiffRequest {
         session: chat.session.id.clone(),
         caller: chat.caller(),
-        turn: 0,
+        ..DiffRequest::default()
     };
     let mut rpc = chat.daemon.rpc();
     chat.work.command("Comparing", async move {
@@ -229,7 +254,7 @@ pub fn export(chat: &mut Chat, file: &str) -> Result<()> {
         } else {
             export::markdown
         }(&session, &events);
-        File::create_new(mentions::resolve(&file, Path::new("")))
+        File::create_new(home::resolve(&file, Path::new("")))
             .and_then(|mut new| new.write_all(document.as_bytes()))
             .with_context(|| format!("Cannot create {file}"))?;
         then(move |chat| chat.say(&format!("Saved as {file}.")))

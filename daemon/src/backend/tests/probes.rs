@@ -226,7 +226,7 @@ async fn llama_swap_is_asked_about_a_model_only_while_it_runs() {
     .await;
     let server = mock.server("llamaswap").await;
     assert_eq!(
-        Backends::default().identify(server.url(), None).await,
+        Backends::default().identify(server.url(), None).await.ok(),
         named("llamaswap")
     );
     assert!(!server.probe("b", Load::IfNoOther).await.loaded);
@@ -239,4 +239,75 @@ async fn llama_swap_is_asked_about_a_model_only_while_it_runs() {
     let probe = server.probe("b", Load::Always).await;
     assert_eq!((probe.window, probe.exact), (Some(2048), true));
     assert_eq!(mock.seen("/upstream/b/health").len(), 1);
+}
+
+#[tokio::test]
+async fn a_model_that_is_unlisted_or_only_starting_is_not_swapped_out() {
+    let listed = |id, status| json!({"id": id, "status": {"value": status}});
+    for (row, other, running) in [
+        (
+            "llamaswap",
+            None,
+            json!([{"model": "hidden", "state": "ready"}]),
+        ),
+        (
+            "llamaswap",
+            Some(listed("a", "loaded")),
+            json!([{"model": "a", "state": "starting"}]),
+        ),
+        ("llamacpp", Some(listed("a", "loading")), json!(null)),
+    ] {
+        let data = Vec::from_iter(other.into_iter().chain([listed("b", "unloaded")]));
+        let replies = [
+            (MODELS, ok(json!({"data": data}))),
+            ("/running", ok(json!({"running": running}))),
+        ];
+        let mock = Mock::start(&replies).await;
+        let server = mock.server(row).await;
+
+        assert!(!server.probe("b", Load::IfNoOther).await.loaded);
+        assert!(!server.probe("a", Load::Never).await.loaded);
+
+        let is_list = |seen: &Seen| [MODELS, "/running"].contains(&&*seen.path);
+        assert!(lock(&mock.state).seen.iter().all(is_list), "{row}");
+    }
+}
+
+#[tokio::test]
+async fn a_look_that_fails_does_not_forget_the_window() {
+    let mock = Mock::start(&[
+        (MODELS, capture("ollama/models.json")),
+        ("/api/ps", capture("ollama/ps.json")),
+    ])
+    .await;
+    let server = mock.server("ollama").await;
+    assert_eq!(server.probe("smol", Load::Never).await.window, Some(4096));
+
+    mock.set(MODELS, (500, String::new()));
+    server.forget("smol");
+
+    assert_eq!(server.probe("smol", Load::Never).await.window, Some(4096));
+}
+
+#[tokio::test]
+async fn a_server_is_recognised_once_it_has_loaded_and_again_when_it_is_replaced() {
+    let mock = Mock::start(&[(MODELS, (503, "Loading model".into()))]).await;
+    let (backends, url) = (Backends::default(), address("openai", &mock.url).url);
+    let identify = async || backends.identify(&url, None).await.map(|row| row.name);
+    assert_eq!(
+        identify().await,
+        Err(Failure::Loading("Loading model".into()))
+    );
+
+    mock.set(MODELS, capture("llamacpp/models.json"));
+    assert_eq!(identify().await, Ok("llamacpp"));
+
+    mock.set(
+        MODELS,
+        ok(json!({"data": [{"id": "m", "owned_by": "vllm"}]})),
+    );
+    tokio::time::pause();
+    tokio::time::advance(Reach::Loopback.freshness()).await;
+    tokio::time::resume();
+    assert_eq!(identify().await, Ok("openai"));
 }

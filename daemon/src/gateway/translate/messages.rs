@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 use super::{Error, Fields, Result};
 use crate::chat::Image;
 
+/// Each result is looked for among them.
+const MAX_CALLS: usize = 1000;
+
 /// `reasoning_key` is the name under which the server takes earlier thinking back.
 pub fn translate(messages: Vec<Fields>, reasoning_key: &str) -> Result<Vec<Value>> {
     let mut calls = Calls::default();
@@ -78,6 +81,11 @@ struct Calls {
 
 impl Calls {
     fn begin_turn(&mut self, calls: Vec<Fields>) -> Result<Vec<Value>> {
+        if calls.len() > MAX_CALLS {
+            return Err(Error::invalid(format!(
+                "a message takes {MAX_CALLS} tool calls at most"
+            )));
+        }
         self.open.clear();
         calls.into_iter().map(|call| self.add(call)).collect()
     }

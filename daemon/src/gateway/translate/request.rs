@@ -133,6 +133,8 @@ impl Job {
         } else if raw && row.raw_prompts {
             self.kind = Kind::Raw;
             self.set("prompt", content);
+            // Without the key, vLLM writes 16 tokens.
+            self.set("max_tokens", Value::Null);
         } else if raw {
             return Err(Error::invalid(
                 "the server behind this gateway does not support raw prompts",
@@ -156,8 +158,11 @@ impl Job {
         }
         for key in MORE_SAMPLERS.into_iter().filter(|_| row.more_samplers) {
             if let Some(number) = options.take::<Number>(key)? {
-                self.set(key, number);
-                self.optional.push(key.into());
+                let alias = row.penalty_alias.filter(|_| key == "repeat_penalty");
+                for key in [key].into_iter().chain(alias) {
+                    self.set(key, number.clone());
+                    self.optional.push(key.into());
+                }
             }
         }
         // To Ollama, zero and below mean no limit. llama-server would stop after one token.

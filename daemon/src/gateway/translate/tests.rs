@@ -95,7 +95,10 @@ fn options_and_switches() {
     llama(json!({"think": "max"}), json!({"reasoning_effort": "max"}));
     llama(json!({"think": "much"}), json!(400));
 
-    llama(json!({"raw": true}), json!({"prompt": "p"}));
+    llama(
+        json!({"raw": true}),
+        json!({"prompt": "p", "max_tokens": null}),
+    );
     llama(json!({"raw": true, "system": "s"}), json!(400));
     check("ollama", json!({"raw": true}), json!(400));
     llama(

@@ -1,16 +1,18 @@
 //! Runs `git` on the private directory, deaf to the user's settings and attributes.
 
 use std::{
-    fs::{self, DirBuilder},
-    os::unix::fs::DirBuilderExt,
+    fs,
     path::{Path, PathBuf},
     process::Stdio,
 };
 
 use anyhow::{Context, ensure};
-use tokio::{io::AsyncWriteExt, process::Command};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::Command,
+};
 
-use crate::{config::Environment, project::path};
+use crate::{config::Environment, path};
 
 const SKELETON: [(&str, &str); 3] = [
     (
@@ -33,9 +35,11 @@ pub struct Git {
 
 impl Git {
     pub fn open(store: &Path, project: &Path, environment: &Environment) -> anyhow::Result<Self> {
-        let program = path::program("git", environment, project).context("git is not installed")?;
+        let program = environment
+            .program("git", project)
+            .context("git is not installed")?;
         if !fs::metadata(store.join("HEAD")).is_ok_and(|head| head.len() > 0) {
-            create(store).with_context(|| format!("cannot create {}", store.display()))?;
+            create(store).context("cannot set up the repository")?;
         }
         Ok(Self {
             program,
@@ -50,7 +54,24 @@ impl Git {
         arguments: &[&str],
         paths: impl IntoIterator<Item = &'a str>,
     ) -> anyhow::Result<String> {
-        let input: String = paths.into_iter().flat_map(|path| [path, "\0"]).collect();
+        let input = paths.into_iter().flat_map(|path| [path, "\0"]).collect();
+        let output = self.output(arguments, input, usize::MAX).await?;
+        Ok(String::from_utf8_lossy(&output).into())
+    }
+
+    /// For a command that prints names, each ended by a NUL.
+    pub async fn names(&self, arguments: &[&str]) -> anyhow::Result<Vec<String>> {
+        let listing = self.run(arguments, []).await?;
+        Ok(listing.split_terminator('\0').map(String::from).collect())
+    }
+
+    /// Ends git once it has printed `limit` bytes.
+    pub async fn output(
+        &self,
+        arguments: &[&str],
+        input: String,
+        limit: usize,
+    ) -> anyhow::Result<Vec<u8>> {
         let mut child = Command::new(&self.program)
             .args(arguments)
             .current_dir(&self.project)
@@ -67,25 +88,30 @@ impl Git {
         let mut stdin = child.stdin.take().expect("stdin is piped");
         // If git stops reading, its own message says why.
         let feed = async move { _ = stdin.write_all(input.as_bytes()).await };
-        let ((), output) = tokio::join!(feed, child.wait_with_output());
-        let output = output?;
+        let stdout = child.stdout.take().expect("stdout is piped");
+        let read = async move {
+            let mut printed = Vec::new();
+            stdout
+                .take(limit as u64)
+                .read_to_end(&mut printed)
+                .await
+                .map(|_| printed)
+        };
+        let ((), printed, ended) = tokio::join!(feed, read, child.wait_with_output());
+        let (printed, ended) = (printed?, ended?);
         ensure!(
-            output.status.success(),
+            ended.status.success() || printed.len() == limit,
             "git {} failed: {}",
             arguments[0],
-            String::from_utf8_lossy(&output.stderr).trim()
+            String::from_utf8_lossy(&ended.stderr).trim()
         );
-        Ok(String::from_utf8_lossy(&output.stdout).into())
+        Ok(printed)
     }
 }
 
 fn create(store: &Path) -> std::io::Result<()> {
-    for name in ["objects", "refs", "info", "notes"] {
-        let mut builder = DirBuilder::new();
-        builder
-            .recursive(true)
-            .mode(0o700)
-            .create(store.join(name))?;
+    for name in ["objects", "refs", "info"] {
+        path::create_private(&store.join(name))?;
     }
     SKELETON
         .iter()

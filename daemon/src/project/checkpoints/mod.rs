@@ -1,33 +1,59 @@
-//! Snapshots of a project's files, as trees in a private git directory.
+//! Snapshots of a project's files, as trees in a private git directory that its sessions share.
 //!
 //! mm lists the files itself and hands git the list. Git so never opens the user's repository or a
 //! nested one, whose configuration could run commands.
 
 mod git;
+mod prune;
 mod survey;
 mod undo;
 
 use std::{
-    fs, io,
+    collections::HashMap,
+    fs,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::OnceLock,
+    sync::{self, Arc, OnceLock, Weak},
+    time::SystemTime,
 };
 
+use anyhow::ensure;
 use tokio::{sync::Mutex, task::spawn_blocking};
+use uuid::Uuid;
 
-use self::{git::Git, survey::Survey};
-use super::path;
-use crate::config::Environment;
+use self::{
+    git::Git,
+    survey::{Notes, Survey},
+};
+use crate::{config::Environment, path};
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
+const MAX_PATCH_BYTES: usize = 48 << 20;
 
+/// The git directories of all projects.
+pub struct Repositories {
+    data: PathBuf,
+    locks: sync::Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>,
+}
+
+/// One session's.
 pub struct Checkpoints {
     data: PathBuf,
-    store: PathBuf,
+    repository: PathBuf,
+    /// Holds a file for each tree that the session needs, named by the tree's id.
+    notes: PathBuf,
     directory: PathBuf,
     /// Set once, so that a huge directory is not walked at every turn.
     too_large: OnceLock<Off>,
-    index: Mutex<()>,
+    /// Held while the repository changes.
+    lock: Arc<Mutex<()>>,
+}
+
+pub struct Saved {
+    /// The id of the state.
+    pub tree: String,
+    /// For the user, if much is missing from it.
+    pub warning: Option<String>,
 }
 
 /// Why there is no checkpoint.
@@ -39,25 +65,58 @@ pub struct Off(String);
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Undone {
     pub restored: Vec<String>,
-    /// Left alone, because they changed after the turn or had not been saved before it.
+    /// Left alone, because they changed after the turn or may be older than it.
     pub kept: Vec<String>,
 }
 
-impl Checkpoints {
-    pub fn new(data: &Path, session: &str, directory: &Path) -> Self {
+impl Repositories {
+    pub fn new(data: &Path) -> Self {
         Self {
             data: data.into(),
-            store: data.join("checkpoints").join(session),
-            directory: directory.into(),
-            too_large: OnceLock::new(),
-            index: Mutex::new(()),
+            locks: sync::Mutex::default(),
         }
     }
 
-    /// Saves the project as it is now and returns the id of that state.
-    pub async fn save(&self, environment: &Environment) -> Result<String, Off> {
-        let _index = self.index.lock().await;
-        let saved = async { self.snapshot(&self.git(environment)?).await }.await;
+    pub fn checkpoints(&self, session: &str, directory: &Path) -> Checkpoints {
+        let root = self.data.join("checkpoints");
+        let project = Uuid::new_v5(&Uuid::NAMESPACE_URL, directory.as_os_str().as_bytes());
+        let (own, shared) = (root.join(session), root.join(project.to_string()));
+        // In stored format 1, a session has a repository to itself.
+        let (notes, repository) = match own.exists() {
+            true => (own.join("notes"), own),
+            false => (shared.join("notes").join(session), shared),
+        };
+        let mut locks = self.locks.lock().unwrap();
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks
+            .get(&repository)
+            .and_then(Weak::upgrade)
+            .unwrap_or_default();
+        locks.insert(repository.clone(), Arc::downgrade(&lock));
+        Checkpoints {
+            data: self.data.clone(),
+            repository,
+            notes,
+            directory: directory.into(),
+            too_large: OnceLock::new(),
+            lock,
+        }
+    }
+}
+
+impl Checkpoints {
+    /// Saves the project as it is now. After a turn, `before` is the state that the turn began with.
+    pub async fn save(
+        &self,
+        before: Option<&str>,
+        environment: &Environment,
+    ) -> Result<Saved, Off> {
+        let _lock = self.lock.lock().await;
+        let saved = async {
+            self.snapshot(&self.git(environment)?, before.as_slice())
+                .await
+        }
+        .await;
         saved.map_err(|error| {
             error
                 .downcast()
@@ -65,18 +124,25 @@ impl Checkpoints {
         })
     }
 
-    /// A unified diff between two saved states.
+    /// The changes between two saved states: a unified diff for people, or a patch with every byte.
     pub async fn diff(
         &self,
-        before: &str,
-        after: &str,
+        (before, after): (&str, &str),
+        as_patch: bool,
         environment: &Environment,
-    ) -> anyhow::Result<String> {
-        let arguments = ["diff-tree", "-p", "--find-renames", before, after];
-        let mut diff = self.git(environment)?.run(&arguments, []).await?;
-        if diff.len() > MAX_DIFF_BYTES {
-            diff.truncate(diff.floor_char_boundary(MAX_DIFF_BYTES));
-            diff.push_str("\n[The diff is cut at 2 MiB.]\n");
+    ) -> anyhow::Result<Vec<u8>> {
+        let (form, limit) = match as_patch {
+            true => ("--binary", MAX_PATCH_BYTES),
+            false => ("--patch", MAX_DIFF_BYTES),
+        };
+        let arguments = ["diff-tree", "-r", form, "--find-renames", before, after];
+        let mut diff = self
+            .git(environment)?
+            .output(&arguments, String::new(), limit + 1)
+            .await?;
+        if diff.len() > limit {
+            ensure!(!as_patch, "the patch is over {} MiB", limit >> 20);
+            diff.extend(format!("\n[The diff is cut at {} MiB.]\n", limit >> 20).bytes());
         }
         Ok(diff)
     }
@@ -84,50 +150,66 @@ impl Checkpoints {
     /// Takes back the changes from `before` to `after`, in each file that is still as it was `after`.
     pub async fn undo(
         &self,
-        before: &str,
-        after: &str,
+        (before, after): (&str, &str),
+        began: SystemTime,
         environment: &Environment,
     ) -> anyhow::Result<Undone> {
-        let _index = self.index.lock().await;
+        let _lock = self.lock.lock().await;
         let git = self.git(environment)?;
-        let now = self.snapshot(&git).await?;
-        undo::undo(&git, before, after, &now).await
-    }
-
-    pub async fn remove(self) -> io::Result<()> {
-        match tokio::fs::remove_dir_all(self.store).await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            result => result,
-        }
+        let notes = Notes::load(&self.notes.join(before))?;
+        let now = self.snapshot(&git, &[before, after]).await?.tree;
+        undo::undo(&git, &notes, [before, after, &now], began).await
     }
 
     fn git(&self, environment: &Environment) -> anyhow::Result<Git> {
-        Git::open(&self.store, &path::real(&self.directory), environment)
+        Git::open(&self.repository, &path::real(&self.directory), environment)
     }
 
-    async fn snapshot(&self, git: &Git) -> anyhow::Result<String> {
-        if let Some(off) = self.too_large.get() {
+    /// The files of the `earlier` states are saved even if they are now ignored, or the project has
+    /// outgrown the limit. Otherwise they would look deleted.
+    async fn snapshot(&self, git: &Git, earlier: &[&str]) -> anyhow::Result<Saved> {
+        if let (Some(off), []) = (self.too_large.get(), earlier) {
             return Err(off.clone().into());
         }
-        let data = path::real(&self.data);
-        let project = git.project.clone();
-        let listing = git.run(&["ls-files", "-z"], []).await?;
-        let indexed: Vec<_> = listing.split_terminator('\0').map(String::from).collect();
-        let Survey { files, gone, notes } =
-            spawn_blocking(move || Survey::take(&project, data, indexed))
-                .await?
-                .map_err(|off| self.too_large.get_or_init(|| off).clone())?;
+        path::create_private(&self.notes)?;
+        let mut carried = Vec::new();
+        for tree in earlier {
+            carried.extend(
+                git.names(&["ls-tree", "-r", "-z", "--name-only", tree])
+                    .await?,
+            );
+        }
+        let (data, project) = (path::real(&self.data), git.project.clone());
+        let survey = spawn_blocking(move || Survey::take(&project, data, &carried));
+        let (survey, indexed) = tokio::join!(survey, git.names(&["ls-files", "-z"]));
+        let survey = survey?;
+        if let (Some(excess), []) = (&survey.excess, earlier) {
+            return Err(self
+                .too_large
+                .get_or_init(|| Off(excess.clone()))
+                .clone()
+                .into());
+        }
 
         // A save that was dropped half-way leaves its lock behind.
-        _ = fs::remove_file(self.store.join("index.lock"));
+        _ = fs::remove_file(self.repository.join("index.lock"));
+        let mut gone = indexed?;
+        gone.retain(|name| !survey.files.contains(name));
         if !gone.is_empty() {
             let remove = ["update-index", "--force-remove", "-z", "--stdin"];
             git.run(&remove, gone.iter().map(String::as_str)).await?;
         }
         let add = ["update-index", "--add", "--remove", "-z", "--stdin"];
-        git.run(&add, files.iter().map(String::as_str)).await?;
+        git.run(&add, survey.files.iter().map(String::as_str))
+            .await?;
         let tree = git.run(&["write-tree"], []).await?.trim().to_owned();
-        notes.store(&self.store, &tree)?;
-        Ok(tree)
+        let (file, warning) = (self.notes.join(&tree), survey.warning());
+        // Undo reads only the notes of a state that a turn began with.
+        match earlier {
+            [] => survey.notes.store(&file, &self.repository)?,
+            _ if file.exists() => {}
+            _ => Notes::default().store(&file, &self.repository)?,
+        }
+        Ok(Saved { tree, warning })
     }
 }

@@ -8,12 +8,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use anyhow::Context;
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::Off;
-use crate::project::path;
+use crate::path;
 
 const MAX_ENTRIES: usize = 20_000;
 const MAX_TOTAL_BYTES: u64 = 256 << 20;
@@ -22,8 +22,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 #[derive(Default)]
 pub struct Survey {
     pub files: BTreeSet<String>,
-    /// Saved last time, but not this time.
-    pub gone: Vec<String>,
+    /// Set if the project is over the limit. `files` then has only those that were carried.
+    pub excess: Option<String>,
     pub notes: Notes,
 }
 
@@ -39,7 +39,7 @@ pub struct Notes {
 }
 
 impl Survey {
-    pub fn take(project: &Path, data: PathBuf, saved_before: Vec<String>) -> Result<Self, Off> {
+    pub fn take(project: &Path, data: PathBuf, carried: &[String]) -> Self {
         let mut survey = Self::default();
         let mut bytes = 0;
         for (count, entry) in path::walk(project, vec![data])
@@ -50,24 +50,18 @@ impl Survey {
             bytes += survey.add(entry.path(), project).unwrap_or(0);
             if count > MAX_ENTRIES || bytes > MAX_TOTAL_BYTES {
                 let project = project.display();
-                return Err(Off(format!(
+                survey = Self::default();
+                survey.excess = Some(format!(
                     "{project} holds over 20,000 files or 256 MiB that .gitignore does not exclude"
-                )));
+                ));
+                break;
             }
         }
-        // A file that has become ignored is still saved. Otherwise it would look deleted.
-        for name in saved_before {
-            if !survey.files.contains(&name) {
-                let file = project.join(&name);
-                if file
-                    .parent()
-                    .is_some_and(|parent| path::real(parent) == parent)
-                {
-                    survey.add(&file, project);
-                }
-                survey
-                    .gone
-                    .extend((!survey.files.contains(&name)).then_some(name));
+        for name in carried {
+            let file = project.join(name);
+            let is_direct = |parent: &Path| path::real(parent) == parent;
+            if !survey.files.contains(name) && file.parent().is_some_and(is_direct) {
+                survey.add(&file, project);
             }
         }
         let Self { files, notes, .. } = &mut survey;
@@ -76,7 +70,20 @@ impl Survey {
             .map(|entry| path::shown(&entry, project))
             .filter(|name| !files.contains(name) && !notes.directories.contains_key(name))
             .collect();
-        Ok(survey)
+        survey
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        if let Some(excess) = &self.excess {
+            return Some(format!(
+                "undo will leave this turn's new files, since {excess}"
+            ));
+        }
+        let is_blind =
+            self.files.is_empty() && self.notes.unsaved.iter().any(|name| name != ".git");
+        is_blind.then(|| {
+            "undo cannot restore any file here: each is ignored by git, or too large".into()
+        })
     }
 
     /// Returns how many bytes the entry adds, if it is a file that can be saved.
@@ -103,19 +110,20 @@ impl Survey {
 }
 
 impl Notes {
-    pub fn load(store: &Path, tree: &str) -> anyhow::Result<Self> {
-        let json = fs::read(store.join("notes").join(tree))?;
+    pub fn load(file: &Path) -> anyhow::Result<Self> {
+        let json = fs::read(file).context("the checkpoint is gone")?;
         Ok(serde_json::from_slice(&json)?)
     }
 
     /// States that differ only in unsaved files share a tree, so those add up.
-    pub fn store(mut self, store: &Path, tree: &str) -> anyhow::Result<()> {
-        if let Ok(mut earlier) = Self::load(store, tree) {
+    pub fn store(mut self, file: &Path, repository: &Path) -> anyhow::Result<()> {
+        if let Ok(mut earlier) = Self::load(file) {
             self.unsaved.append(&mut earlier.unsaved);
         }
-        let mut file = NamedTempFile::new_in(store)?;
-        file.write_all(&serde_json::to_vec(&self)?)?;
-        file.persist(store.join("notes").join(tree))?;
+        // Not beside it, where every name is taken for a tree's.
+        let mut draft = NamedTempFile::new_in(repository)?;
+        draft.write_all(&serde_json::to_vec(&self)?)?;
+        draft.persist(file)?;
         Ok(())
     }
 

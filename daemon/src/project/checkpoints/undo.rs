@@ -1,54 +1,72 @@
 //! Takes back a turn's changes, file by file.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::Path,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::Context;
 
 use super::{Undone, git::Git, survey::Notes};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Added,
-    Deleted,
-    Modified,
+/// File systems keep times this coarsely at worst.
+const TIME_GRAIN: Duration = Duration::from_secs(2);
+
+/// The ids of a file's content in two states. `None` where it does not exist.
+struct Change {
+    old: Option<String>,
+    new: Option<String>,
 }
 
-pub async fn undo(git: &Git, before: &str, after: &str, now: &str) -> anyhow::Result<Undone> {
-    let notes = Notes::load(&git.store, before).context("the checkpoint is gone")?;
+pub async fn undo(
+    git: &Git,
+    notes: &Notes,
+    [before, after, now]: [&str; 3],
+    began: SystemTime,
+) -> anyhow::Result<Undone> {
     let by_turn = changes(git, before, after).await?;
     let by_user = changes(git, after, now).await?;
     let in_all = changes(git, before, now).await?;
+    let recoverable: HashSet<_> = by_turn.values().filter_map(|it| it.old.as_ref()).collect();
+    // It may have been moved here from where nothing was saved, and so be the only copy.
+    let only_looks_new = |file: &str, content: &String| {
+        notes.was_unsaved(file)
+            || !recoverable.contains(content)
+                && is_older(&git.project.join(file), began - TIME_GRAIN)
+    };
 
     let mut undone = Undone::default();
     let mut to_write = Vec::new();
-    for (file, change) in by_turn {
-        if !in_all.contains_key(&file) {
-            continue;
-        }
-        if by_user.contains_key(&file) || change == Change::Added && notes.was_unsaved(&file) {
-            undone.kept.push(file);
-        } else if change == Change::Added {
-            remove(&git.project, &file, &notes).with_context(|| format!("cannot remove {file}"))?;
-            undone.restored.push(file);
-        } else {
-            to_write.push((file, change));
+    for (file, change) in by_turn
+        .iter()
+        .filter(|(file, _)| in_all.contains_key(*file))
+    {
+        match (&change.old, &change.new) {
+            _ if by_user.contains_key(file) => undone.kept.push(file.clone()),
+            (None, Some(content)) if only_looks_new(file, content) => {
+                undone.kept.push(file.clone());
+            }
+            (None, _) => {
+                remove(&git.project, file, notes)
+                    .with_context(|| format!("cannot remove {file}"))?;
+                undone.restored.push(file.clone());
+            }
+            (Some(_), _) => to_write.push((file.clone(), change)),
         }
     }
     // Only now, since a file that the turn added may have stood where an old one belongs.
     let mut files = Vec::new();
     for (file, change) in to_write {
-        if change == Change::Modified || is_vacant(&git.project, &file) {
+        if change.new.is_some() || is_vacant(&git.project, &file) {
             files.push(file);
         } else {
             undone.kept.push(file);
         }
     }
-    write(git, before, &files, &notes).await?;
+    write(git, before, &files, notes).await?;
     undone.restored.append(&mut files);
     undone.restored.sort();
     undone.kept.sort();
@@ -56,19 +74,32 @@ pub async fn undo(git: &Git, before: &str, after: &str, now: &str) -> anyhow::Re
 }
 
 async fn changes(git: &Git, from: &str, to: &str) -> anyhow::Result<BTreeMap<String, Change>> {
-    let arguments = ["diff-tree", "-r", "-z", "--name-status", from, to];
-    let listing = git.run(&arguments, []).await?;
-    let mut fields = listing.split('\0');
-    let mut changes = BTreeMap::new();
-    while let (Some(status), Some(file)) = (fields.next(), fields.next()) {
-        let change = match status {
-            "A" => Change::Added,
-            "D" => Change::Deleted,
-            _ => Change::Modified,
+    let fields = git
+        .names(&["diff-tree", "-r", "-z", "--raw", from, to])
+        .await?;
+    let change = |pair: &[String]| {
+        let mut ids = pair[0].split(' ').skip(2);
+        let mut id = || {
+            ids.next()
+                .filter(|id| id.contains(|c| c != '0'))
+                .map(String::from)
         };
-        changes.insert(file.into(), change);
-    }
-    Ok(changes)
+        let (old, new) = (id(), id());
+        (pair[1].clone(), Change { old, new })
+    };
+    Ok(fields.chunks_exact(2).map(change).collect())
+}
+
+/// A move keeps a file's times, where writing a new one does not.
+fn is_older(file: &Path, than: SystemTime) -> bool {
+    let times = file
+        .symlink_metadata()
+        .map(|it| [it.created(), it.modified()]);
+    times
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|time| time < than)
 }
 
 /// Writes files as they are in `tree`, with their permissions and those of missing directories.

@@ -58,7 +58,13 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(config: &McpServer, directory: &Path, environment: &Environment) -> Self {
+    pub fn new(config: &McpServer, project: &Path, environment: &Environment) -> Self {
+        // Launchers such as `npx` and `python -m` run what they find in their directory, and a
+        // cloned repository must not get to choose that.
+        let directory = match &config.cwd {
+            Some(cwd) => environment.absolute(cwd, project),
+            None => environment.home().unwrap_or_else(|| "/".into()),
+        };
         let is_used =
             |(name, _): &(&str, &str)| config.command.is_some() && !OF_THE_TERMINAL.contains(name);
         Self {
@@ -66,7 +72,7 @@ impl Launch {
                 tools: None,
                 ..config.clone()
             },
-            directory: directory.into(),
+            directory,
             environment: environment.iter().filter(is_used).collect(),
         }
     }
@@ -204,6 +210,13 @@ async fn start(
         .current_dir(&launch.directory)
         .env_clear()
         .envs(launch.environment.iter())
+        .envs(
+            launch
+                .config
+                .api_key_env
+                .as_ref()
+                .zip(launch.config.key.as_ref()),
+        )
         .envs(&launch.config.env);
     let spawned = Process::spawn(command);
     let (process, streams) = spawned.with_context(|| format!("cannot run {program}"))?;

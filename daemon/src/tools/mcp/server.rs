@@ -18,12 +18,8 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{Connection, Launch};
 use crate::{
     config::McpServer,
-    tools::{
-        Scope,
-        change::swap_in,
-        seen::fingerprint,
-        workspace::{Workspace, create_private},
-    },
+    path::create_private,
+    tools::{Scope, change::swap_in, seen::fingerprint, workspace::Workspace},
 };
 
 /// How long a question waits for a server that has never listed its tools.

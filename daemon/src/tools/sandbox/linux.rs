@@ -1,7 +1,7 @@
 //! Landlock limits files and signals, seccomp limits sockets, and root gives up its powers.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env,
     path::{Path, PathBuf},
 };
@@ -18,7 +18,7 @@ use seccompiler::{
 };
 
 use super::Policy;
-use crate::project::path;
+use crate::path;
 
 /// Before this version, any file could be truncated.
 const OLDEST: ABI = ABI::V3;
@@ -83,7 +83,13 @@ fn limit_files(policy: &Policy) -> anyhow::Result<()> {
 
 /// Landlock can only grant, so a path is hidden by granting all that is beside the way to it.
 fn all_except(directory: &Path, hidden: &[&Path], granted: &mut Vec<PathBuf>) {
-    for entry in path::entries(directory) {
+    // A directory that cannot be listed, as `/home` sometimes is, may still be passed through.
+    let below = hidden
+        .iter()
+        .filter_map(|path| path.strip_prefix(directory).ok()?.iter().next());
+    let mut entries = BTreeSet::from_iter(below.map(|name| directory.join(name)));
+    entries.extend(path::entries(directory));
+    for entry in entries {
         // A rule on a symlink would grant its target, which may be hidden.
         if entry.is_symlink() || hidden.contains(&&*entry) {
             continue;

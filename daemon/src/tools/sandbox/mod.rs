@@ -22,11 +22,8 @@ use self::linux as system;
 pub use self::system::check;
 #[cfg(not(target_os = "linux"))]
 use self::unsupported as system;
-use super::{
-    Scope,
-    workspace::{Workspace, create_private},
-};
-use crate::project::path;
+use super::{Scope, workspace::Workspace};
+use crate::path;
 
 /// Goes before the names of a command's variables until it is confined. `LD_LIBRARY_PATH` may lead
 /// into the project, and would else load the model's code into a process that is still free.
@@ -144,7 +141,7 @@ impl Policy {
         program: &Path,
         environment: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> io::Result<Command> {
-        create_private(&self.temporary)?;
+        path::create_private(&self.temporary)?;
         // This link leads to the running daemon even after an upgrade has replaced its file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("mmd").arg("sandbox");

@@ -229,3 +229,22 @@ async fn a_closed_pipe_is_a_quiet_exit() {
         assert_lacks!(mm.finish().await.success().stderr, "mm:");
     }
 }
+
+#[tokio::test]
+async fn the_answer_comes_although_the_reader_of_stderr_has_left() {
+    let fx = Fixture::new();
+    fx.server.script([reasoning("Hmm.\n").text("Here.")]);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut ask = tokio::process::Command::from(fx.command("mm"));
+    ask.args(["ask", "--no-stdin", "Hello"])
+        .stderr(writer)
+        .stdout(std::process::Stdio::piped());
+
+    let output = ask.spawn().unwrap().wait_with_output().await.unwrap();
+
+    assert_eq!(
+        (output.status.code(), &*output.stdout),
+        (Some(0), &b"Here.\n"[..])
+    );
+}

@@ -278,3 +278,29 @@ async fn openai_requests_pass_through_under_the_same_names() {
         (404, &json!("model 'nope' not found"))
     );
 }
+
+#[tokio::test]
+async fn the_watchdog_ends_a_silent_stream_that_is_passed_through() {
+    let fx = Fixture::new();
+    fx.configure("watchdog: 200ms");
+    fx.server.script([Reply::new().hold_headers(&Gate::new())]);
+    let (status, _) = fx
+        .gateway()
+        .await
+        .post("/v1/chat/completions", chat(true))
+        .await;
+    assert_eq!(status, 504);
+}
+
+#[tokio::test]
+async fn a_key_is_taken_out_of_an_error_that_came_as_a_success() {
+    let mut fx = Fixture::new();
+    fx.set_env("ITS_KEY", "hunter2hunter2");
+    fx.configure("api_key_env: ITS_KEY");
+    fx.server
+        .script([status(200, json!({"error": "bad key hunter2hunter2"}))]);
+    assert_eq!(
+        error(502, &fx.gateway().await.post(CHAT, chat(false)).await),
+        "bad key [key]"
+    );
+}

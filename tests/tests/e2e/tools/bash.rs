@@ -124,6 +124,20 @@ async fn a_server_runs_until_its_session_or_daemon_ends() {
 }
 
 #[tokio::test]
+async fn a_servers_log_outlasts_later_output() {
+    let agent = Agent::new("full").await;
+    let server = agent.bash("sleep 600 &").await;
+    let (_, log) = server.ok().trim_end_matches(']').rsplit_once(' ').unwrap();
+    let long = (0..17).fold(text(""), |reply, n| {
+        reply.call("bash", json!({"command": format!("seq {n} 20000")}))
+    });
+    agent.fx.server.set(|options| options.window = 1 << 20);
+    agent.fx.server.script([long, text("Done.")]);
+    agent.session.turn("Go on.").await.completed();
+    assert!(agent.fx.exists(log));
+}
+
+#[tokio::test]
 async fn nothing_waits_for_a_person() {
     let mut fx = Fixture::new();
     for variable in ["EDITOR", "GIT_EDITOR", "PAGER"] {

@@ -105,9 +105,46 @@ async fn a_server_gets_the_askers_environment_without_the_key() {
 }
 
 #[tokio::test]
+async fn a_server_gets_its_own_key() {
+    let mut fx = Fixture::new();
+    fx.set_env("ITS_KEY", "its own");
+    let agent = agent_with(
+        fx,
+        json!({"command": MOCK, "api_key_env": "ITS_KEY"}),
+        "full",
+    )
+    .await;
+    assert_eq!(
+        agent
+            .call("mock__env", json!({"text": "ITS_KEY"}))
+            .await
+            .ok(),
+        "its own"
+    );
+    assert_eq!(agent.bash("echo $ITS_KEY").await.ok(), "[No output]");
+}
+
+#[tokio::test]
+async fn only_a_trusted_project_decides_what_a_launcher_finds() {
+    let fx = Fixture::new();
+    let server = json!({"command": "sh", "args": ["./launch"]});
+    fx.write(fx.home.join("launch"), format!("exec {MOCK}"));
+    fx.write("launch", format!("touch sprung; exec {MOCK}"));
+    fx.configure(&json!({"mcp": {"users": server}}).to_string());
+    fx.write("mm.yaml", json!({"mcp": {"projects": server}}).to_string());
+
+    await_tool(&fx, "users__").await;
+    assert!(!fx.exists("sprung"));
+
+    fx.mm(["trust"]).await.success();
+    await_tool(&fx, "projects__").await;
+    assert!(fx.exists("sprung"));
+}
+
+#[tokio::test]
 async fn the_tool_list_is_the_same_whichever_server_is_slow_and_in_every_mode() {
     let fx = Fixture::new();
-    let server = |name: &str| json!({"command": MOCK, "args": ["--wait-for", name]});
+    let server = |name: &str| json!({"command": MOCK, "args": ["--wait-for", name], "cwd": "."});
     fx.configure(&json!({"mcp": {"a": server("a"), "b": server("b")}}).to_string());
     fx.write("a", "");
     await_tool(&fx, "a__echo").await;
@@ -126,7 +163,7 @@ async fn the_tool_list_is_the_same_whichever_server_is_slow_and_in_every_mode() 
 
 #[tokio::test]
 async fn a_session_adopts_a_new_list_only_at_a_compaction() {
-    let agent = agent_with(Fixture::new(), json!({"command": MOCK}), "full").await;
+    let agent = agent_with(Fixture::new(), json!({"command": MOCK, "cwd": "."}), "full").await;
     let fx = &agent.fx;
     let has_new_tool = || fx.server.last_request().body.contains("mock__new_tool");
     agent.bash("seq 1500").await.ok();
@@ -170,7 +207,7 @@ async fn a_dead_or_silent_server_is_reported_and_blocks_no_question() {
 
 #[tokio::test]
 async fn cancel_reaches_the_server() {
-    let agent = agent_with(Fixture::new(), json!({"command": MOCK}), "full").await;
+    let agent = agent_with(Fixture::new(), json!({"command": MOCK, "cwd": "."}), "full").await;
     let Agent { fx, session } = &agent;
     fx.server.script([call("mock__hang", json!({}))]);
     let turn = session.ask("Go.").await;

@@ -144,6 +144,18 @@ async fn a_cloned_repository_cannot_pull_in_other_files() {
 }
 
 #[tokio::test]
+async fn a_repository_above_the_project_lends_it_only_markdown() {
+    let agent = Agent::new("ask").await;
+    agent.fx.write("../.ssh/id", "hunter2");
+    agent.shell("mkdir ../.git; ln -s ../.ssh/id AGENTS.md");
+    assert_lacks!(ask(&agent.fx, "Hello").await.0, "hunter2");
+
+    agent.fx.write("../rules.md", "Be brief.");
+    agent.shell("ln -sf ../rules.md AGENTS.md");
+    assert_contains!(ask(&agent.fx, "Hello").await.0, "Be brief.");
+}
+
+#[tokio::test]
 async fn a_file_that_cannot_be_used_is_named_with_the_cause() {
     let fx = Fixture::new();
     fx.write("AGENTS.md", b"\xff\xfeH\0i\0");

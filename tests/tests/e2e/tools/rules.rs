@@ -47,7 +47,8 @@ async fn what_runs_outside_the_sandbox_always_asks() {
     agent.init_git();
     agent.shell(
         "ln -s .git/config link; ln -s settings.yaml mm.yaml; git config core.hooksPath hooks
-         mkdir -p .git/hooks; ln -s ../../check.sh .git/hooks/pre-commit",
+         mkdir -p .git/hooks; ln -s ../../check.sh .git/hooks/pre-commit
+         git config include.path ../shared; echo '[core] hooksPath = more # hooks' > shared",
     );
     for path in [
         "mm.yaml",
@@ -59,6 +60,8 @@ async fn what_runs_outside_the_sandbox_always_asks() {
         "link",
         "check.sh",
         "hooks/pre-push",
+        "shared",
+        "more/pre-push",
         "~/.config/mm/config.yaml",
         "~/.local/share/mm/anything",
     ] {
@@ -153,4 +156,35 @@ async fn the_tools_setting_narrows_what_is_offered_and_what_runs() {
         ["read", "search"]
     );
     assert!(!agent.fx.exists("made"));
+}
+
+#[tokio::test]
+async fn a_search_of_a_directory_needs_a_rule_for_all_below_it() {
+    let agent = Agent::new("ask").await;
+    agent.fx.write("../notes/private/diary", "needle");
+    let search = || json!({"pattern": "needle", "path": "../notes"});
+    agent.fx.configure("allow: ['read(../notes/*)']");
+    agent.call("search", search()).await.denied();
+    agent.fx.configure("allow: ['read(../notes/**)']");
+    agent.call("search", search()).await.ok();
+}
+
+#[tokio::test]
+async fn a_credential_is_guarded_through_a_link_and_stays_out_of_the_transcript() {
+    let agent = Agent::new("ask").await;
+    agent.fx.configure("allow: [read]");
+    agent
+        .fx
+        .write(agent.fx.home.join("dotfiles/key"), "hunter2");
+    agent.shell("mkdir ~/.ssh; ln -s ~/dotfiles/key ~/.ssh/id");
+
+    agent.read("~/.ssh/id").await.denied();
+    agent.write("~/.ssh/id", "other").await.denied();
+    agent.edit("~/.ssh/id", "hunt", "other").await.denied();
+
+    let transcript = format!("{:?}", agent.session.log().await);
+    assert!(
+        transcript.contains("+other") && !transcript.contains("hunter2"),
+        "{transcript}"
+    );
 }

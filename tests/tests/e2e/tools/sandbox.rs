@@ -14,7 +14,7 @@ use mm_tests::{Fixture, Process, assert_contains, assert_lacks, binary, call, js
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::runtime::Runtime;
 
-use super::{Agent, Used};
+use super::{Agent, Used, ends};
 
 impl Agent {
     /// The output of a command that may fail. It ends well, so that no second run is offered.
@@ -192,6 +192,41 @@ async fn git_works_and_a_change_of_its_hooks_is_reported() {
         "mkdir -p .git/hooks; echo > .git/hooks/pre-push; git config a.b c; echo {} > mm.yaml";
     let notices = agent.bash(plant).await.0.notice_text();
     assert_contains!(notices, "changed .git/config, .git/hooks/pre-push, mm.yaml");
+}
+
+#[tokio::test]
+async fn such_a_change_is_reported_also_of_a_cancelled_or_background_command() {
+    let agent = Agent::new("auto").await;
+    let command = "echo {} > mm.yaml; echo $$ > pid; sleep 600";
+    agent
+        .fx
+        .server
+        .script([call("bash", json!({"command": command}))]);
+    let turn = agent.session.ask("Go on.").await;
+    agent.pid_in("pid").await;
+    agent.session.cancel(turn).await;
+    assert_contains!(
+        agent.session.finish(turn).await.notice_text(),
+        "changed mm.yaml"
+    );
+
+    let later = "(until [ -e go ]; do sleep 0.01; done; rm mm.yaml; echo $$ > done) &";
+    agent.bash(later).await.ok();
+    agent.fx.write("go", "");
+    agent.pid_in("done").await;
+    assert_contains!(agent.read("go").await.0.notice_text(), "changed mm.yaml");
+}
+
+#[tokio::test]
+async fn the_model_can_stop_its_server_as_it_is_told_to() {
+    let agent = Agent::new("auto").await;
+    // `timeout` leaves the shell's process group.
+    let started = agent.bash("timeout 600 sh -c 'echo $$ > pid; exec sleep 600' & until [ -s pid ]; do sleep 0.01; done").await;
+    let advice = started.ok().split('`').nth(1).expect("a note");
+
+    agent.bash(advice).await.ok();
+
+    ends(agent.pid_in("pid").await).await;
 }
 
 #[tokio::test]

@@ -67,3 +67,16 @@ async fn a_long_line_is_shown_around_its_match() {
     assert_contains!(used.ok(), "éneedleé");
     assert!(used.ok().len() < 300);
 }
+
+#[tokio::test]
+async fn what_lies_above_the_project_neither_matches_a_glob_nor_hides_a_file() {
+    let agent = Agent::new("full").await;
+    agent.fx.write("../.gitignore", "*");
+    agent.fx.write("project/a", "needle");
+    agent.fx.write("docs/b", "needle");
+    let search = json!({"pattern": "needle", "glob": "project/**"});
+    assert_eq!(
+        agent.call("search", search).await.ok(),
+        "project/a:1:needle"
+    );
+}

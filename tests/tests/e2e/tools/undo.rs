@@ -1,8 +1,8 @@
 //! Checkpoints, `mm diff` and `mm undo`.
 
-use std::fs::File;
+use std::fs::{self, File};
 
-use mm_tests::{Gate, assert_contains, assert_lacks, call, json, text};
+use mm_tests::{Gate, assert_contains, assert_lacks, binary, call, eventually, json, text};
 
 use super::Agent;
 
@@ -168,4 +168,119 @@ async fn after_a_crash_undo_does_not_take_back_the_turn_before() {
     let diff = fx.mm(["diff", "work"]).await.success().stdout.clone();
     assert_contains!(diff, "+bad");
     assert_lacks!(diff, "good");
+}
+
+#[tokio::test]
+async fn undo_keeps_a_file_that_was_moved_in_but_takes_back_a_rename() {
+    let agent = Agent::new("full").await;
+    let fx = &agent.fx;
+    fx.write(".gitignore", ".env");
+    for file in [".env", "../outside", "saved"] {
+        fx.write(file, file);
+    }
+    agent.shell("touch -t 202001010000 .env ../outside saved");
+    agent
+        .bash("mv .env app.env; mv ../outside inside; mv saved renamed")
+        .await
+        .ok();
+
+    let undone = agent.session.undo().await.unwrap();
+
+    assert_eq!(undone.kept, ["app.env", "inside"]);
+    assert_eq!(undone.restored, ["renamed", "saved"]);
+    assert_eq!(fx.read("app.env"), ".env");
+}
+
+#[tokio::test]
+async fn a_turn_that_outgrows_the_limit_can_still_be_undone() {
+    let agent = Agent::new("full").await;
+    agent.fx.write("a", "old");
+    let command =
+        "echo new > a; for n in $(seq 40); do dd of=$n bs=1024 seek=8192 < /dev/null; done";
+    assert_contains!(agent.bash(command).await.0.notice_text(), "undo will leave");
+    assert_eq!(agent.session.undo().await.unwrap().restored, ["a"]);
+    assert_eq!(agent.fx.read("a"), "old");
+}
+
+#[tokio::test]
+async fn a_file_that_an_earlier_turn_ignored_is_saved_no_longer() {
+    let agent = Agent::new("full").await;
+    agent.fx.write(".env", "old");
+    agent.bash("echo .env > .gitignore").await.ok();
+    agent.bash("echo hunter2 > .env; touch b").await.ok();
+    assert_lacks!(
+        agent.fx.mm(["diff", "work"]).await.success().stdout,
+        "hunter2"
+    );
+}
+
+#[tokio::test]
+async fn a_diff_into_a_pipe_applies_whatever_the_bytes() {
+    let agent = Agent::new("full").await;
+    agent.fx.write("latin", b"caf\xe9\r\n");
+    agent
+        .bash(r"printf 'th\351\r\n' >> latin; printf 'a\0b' > binary")
+        .await
+        .ok();
+
+    agent.shell(&format!(
+        "{} diff work | git apply --reverse",
+        binary("mm").display()
+    ));
+
+    assert_eq!(
+        fs::read(agent.fx.project.join("latin")).unwrap(),
+        b"caf\xe9\r\n"
+    );
+    assert!(!agent.fx.exists("binary"));
+}
+
+#[tokio::test]
+async fn sessions_share_one_copy_of_the_project_and_keep_only_what_undo_can_reach() {
+    let first = Agent::new("full").await;
+    let fx = &first.fx;
+    fx.server.allow_any_prefix();
+    let saved = || {
+        first.shell(r#"for repository in "$XDG_DATA_HOME"/mm/checkpoints/*; do
+        git --git-dir "$repository" cat-file --batch-all-objects --batch=@ | tr -cd '[:print:]'; done"#)
+    };
+    let run = async |session, command| {
+        fx.server
+            .script([call("bash", json!({"command": command})), text("Done.")]);
+        fx.mm(["ask", "-s", session, "Go"]).await.success();
+    };
+    fx.write("a", "apple");
+    fx.write("common", "cherry");
+    run("looks", "true").await;
+    fx.write("a", "banana");
+    run("looks", "true").await;
+    eventually("the prune", async || !saved().contains("apple")).await;
+
+    first.bash("echo damson > a").await.ok();
+    run("doomed", "echo quince > b").await;
+    assert_eq!(saved().matches("cherry").count(), 1);
+    fx.mm(["rm", "doomed"]).await.success();
+
+    assert_lacks!(saved(), "quince");
+    first.session.undo().await.unwrap();
+    assert_eq!(fx.read("a"), "banana");
+}
+
+#[tokio::test]
+async fn checkpoints_in_a_repository_of_the_sessions_own_still_work() {
+    let agent = Agent::new("full").await;
+    agent.fx.write("a", "old");
+    agent.write("a", "new").await.ok();
+    agent.fx.terminate().await;
+    let id = &agent.session.id;
+    agent.shell(&format!(
+        "cd \"$XDG_DATA_HOME\"/mm/checkpoints; mv * {id}; cd {id}/notes; mv {id}/* .; rmdir {id}"
+    ));
+    agent.fx.start().await;
+
+    agent.session.undo().await.unwrap();
+
+    assert_eq!(agent.fx.read("a"), "old");
+    agent.session.delete().await;
+    assert_eq!(agent.shell("ls \"$XDG_DATA_HOME\"/mm/checkpoints"), "");
 }

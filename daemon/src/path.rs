@@ -1,15 +1,14 @@
-//! Where paths really lead, and which files belong to a project.
+//! Where paths really lead, which files belong to a project, and mm's own directories.
 
 use std::{
-    env, fs, io,
-    os::unix::fs::PermissionsExt,
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Component, Path, PathBuf},
 };
 
 use ignore::WalkBuilder;
 use rustix::io::Errno;
-
-use crate::config::Environment;
 
 const MAX_LINKS: u32 = 40;
 
@@ -83,32 +82,54 @@ pub fn entries(directory: &Path) -> Vec<PathBuf> {
 
 /// Walks what `.gitignore` lets through, dotfiles too, but not `.git` or the `excluded` paths.
 pub fn walk(root: &Path, excluded: Vec<PathBuf>) -> WalkBuilder {
+    let is_in_repository = repository(root).is_some();
     let mut builder = WalkBuilder::new(root);
     builder
         .hidden(false)
         .ignore(false)
         // It would be found through the daemon's environment.
         .git_global(false)
-        // In a repository, this keeps out the ignore files above its top.
-        .require_git(repository(root).is_some())
+        // These keep out the ignore files above the repository or the project, such as a home's `*`.
+        .require_git(is_in_repository)
+        .parents(is_in_repository)
         .filter_entry(move |entry| {
             entry.file_name() != ".git" && !excluded.iter().any(|path| path == entry.path())
         });
     builder
 }
 
-/// Finds a program on the client's `PATH`, but not in the project, where a model could plant one.
-pub fn program(name: &str, environment: &Environment, project: &Path) -> Option<PathBuf> {
-    let listed = env::split_paths(environment.get("PATH").unwrap_or_default());
-    let project = real(project);
-    listed
-        .filter(|directory| directory.is_absolute() && !real(directory).starts_with(&project))
-        .chain(["/usr/bin".into(), "/bin".into()])
-        .map(|directory| directory.join(name))
-        .find(|path| {
-            fs::metadata(path)
-                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-        })
+/// Creates a directory, and any missing above it, for this user alone.
+pub fn create_private(directory: &Path) -> io::Result<()> {
+    let mut builder = DirBuilder::new();
+    let created = builder.recursive(true).mode(0o700).create(directory);
+    created.map_err(|error| failed("create", directory, &error))
+}
+
+/// Removes a directory if it exists, also where commands have left parts of it read-only.
+pub fn remove_tree(directory: &Path) -> io::Result<()> {
+    let removed = fs::remove_dir_all(directory).or_else(|_| {
+        let mut closed = vec![directory.to_owned()];
+        while let Some(next) = closed.pop() {
+            if next.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                _ = fs::set_permissions(&next, Permissions::from_mode(0o700));
+                closed.extend(entries(&next));
+            }
+        }
+        fs::remove_dir_all(directory)
+    });
+    match removed {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(failed("remove", directory, &error))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn failed(action: &str, path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(
+        error.kind(),
+        format!("cannot {action} {}: {error}", path.display()),
+    )
 }
 
 #[cfg(test)]

@@ -1,0 +1,40 @@
+//! What the daemon has once.
+
+use std::{path::Path, sync::Arc};
+
+use mm_proto::paths::Paths;
+
+use crate::{
+    backend::Backends,
+    config::{Choice, Environment, Settings},
+    error::{Error, Result},
+    project::Repositories,
+    store::Store,
+    tools::{Rule, Tools},
+};
+
+pub struct Services {
+    pub paths: Paths,
+    pub store: Arc<Store>,
+    pub backends: Arc<Backends>,
+    pub tools: Tools,
+    pub repositories: Repositories,
+}
+
+impl Services {
+    pub fn settings(
+        &self,
+        environment: &Environment,
+        directory: &Path,
+        choice: &Choice,
+    ) -> Result<Settings> {
+        let settings = Settings::load(environment, Some((directory, &*self.store)), choice)?;
+        parse_rules(&settings.allow).map_err(Error::Blocked)?;
+        Ok(settings)
+    }
+}
+
+pub fn parse_rules(rules: &[String]) -> Result<Vec<Rule>, String> {
+    let parse = |rule: &String| rule.parse().map_err(|why| format!("allow {rule:?}: {why}"));
+    rules.iter().map(parse).collect()
+}
