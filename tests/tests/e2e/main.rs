@@ -1,6 +1,7 @@
 //! End-to-end tests: the real `mm` and `mmd` against the scripted server, one module per topic.
 
 mod api;
+mod architecture;
 mod budget;
 mod chaos;
 mod cli;
@@ -11,6 +12,7 @@ mod faults;
 mod forgiving;
 mod gateway;
 mod instance;
+mod limits;
 mod prefix;
 mod prereading;
 mod prompt_commands;
