@@ -168,13 +168,13 @@ async fn long_run() -> Result<()> {
     Ok(())
 }
 
-fn mm(fixture: &Fixture, args: &[&str]) -> Command {
+pub fn mm(fixture: &Fixture, args: &[&str]) -> Command {
     let mut command = Command::from(fixture.command("mm"));
     command.args(args);
     command
 }
 
-async fn milliseconds(mut command: Command) -> Result<f64> {
+pub async fn milliseconds(mut command: Command) -> Result<f64> {
     let start = Instant::now();
     let output = command
         .stdin(Stdio::null())

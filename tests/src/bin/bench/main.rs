@@ -1,6 +1,7 @@
 //! `mm-bench`: the measurements behind `docs/benchmarks.md`. Each subcommand prints Markdown.
 
 mod agents;
+mod calls;
 mod filler;
 mod footprint;
 mod gateway;
@@ -27,6 +28,8 @@ enum Command {
     Real(real::Args),
     /// Start-up time, memory and idle CPU beside pi, and the cost of a large store
     Footprint(agents::Peers),
+    /// Every command, RPC, tool and gateway route on small, usual and tenfold inputs
+    Calls,
     /// The time and memory that the Ollama gateway adds to a server that answers at once
     Gateway,
     /// A token's way to 50 watchers, opening a long session, and the cost of drawing
@@ -39,6 +42,7 @@ async fn main() -> Result<()> {
         Command::Waiting(args) => waiting::run(args).await,
         Command::Real(args) => real::run(args).await,
         Command::Footprint(peers) => footprint::run(&peers).await,
+        Command::Calls => calls::run().await,
         Command::Gateway => gateway::run().await,
         Command::Terminal => terminal::run().await,
     }
