@@ -9,6 +9,7 @@ mod daemon;
 mod exit;
 mod export;
 mod follow;
+mod history;
 mod home;
 mod item;
 mod json;

@@ -1,14 +1,14 @@
-//! Opens the session that the flags name, and lets the user pick a model if no setting does.
+//! Finds, opens and removes sessions by name, and lets the user pick a model if no setting does.
 
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
 use mm_proto::v1::{
-    CreateSessionRequest, GetSessionRequest, ListSessionsRequest, Mode, ModelChoice, Overrides,
-    Session,
+    CreateSessionRequest, DeleteSessionRequest, GetSessionRequest, ListSessionsRequest, Mode,
+    ModelChoice, Overrides, Session,
 };
 
-use crate::{args::Options, daemon::Daemon, render::safe};
+use crate::{args::Options, daemon::Daemon, history, render::safe};
 
 pub struct Opened {
     pub session: Session,
@@ -98,6 +98,15 @@ pub async fn get_session(daemon: &Daemon, name: &str) -> Result<Session> {
     };
     let reply = daemon.rpc().get_session(request).await?.into_inner();
     Ok(reply.session.unwrap_or_default())
+}
+
+/// Removes a session, and what the prompt's history has of it.
+pub async fn remove_session(daemon: &Daemon, name: &str) -> Result<()> {
+    let request = DeleteSessionRequest {
+        session: name.into(),
+    };
+    let id = daemon.rpc().delete_session(request).await?.into_inner().id;
+    history::forget(&id).context("cannot take its questions out of the history")
 }
 
 /// The overrides that select a model from a list.

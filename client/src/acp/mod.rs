@@ -19,7 +19,7 @@ use agent_client_protocol::{
 };
 use anyhow::{Context, Result, anyhow};
 use clap::ValueEnum;
-use mm_proto::v1::{CreateSessionRequest, DeleteSessionRequest, ListSessionsRequest, Mode};
+use mm_proto::v1::{CreateSessionRequest, ListSessionsRequest, Mode};
 use tokio::sync::mpsc;
 
 use self::session::{Order, Relay};
@@ -28,7 +28,7 @@ use crate::{
     daemon::{Daemon, explain},
     exit::{Exit, UsageError},
     json,
-    open::{Undecided, get_session, open},
+    open::{Undecided, get_session, open, remove_session},
 };
 
 type Editor = ConnectionTo<Client>;
@@ -269,12 +269,7 @@ impl Bridge {
         request: &acp::DeleteSessionRequest,
     ) -> Result<acp::DeleteSessionResponse> {
         self.close(&request.session_id);
-        let session = request.session_id.to_string();
-        self.daemon()
-            .await?
-            .rpc()
-            .delete_session(DeleteSessionRequest { session })
-            .await?;
+        remove_session(&self.daemon().await?, &request.session_id.0).await?;
         Ok(acp::DeleteSessionResponse::new())
     }
 }

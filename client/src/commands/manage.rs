@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use mm_proto::v1::{
-    CompactRequest, DeleteSessionRequest, DiffRequest, DiffResponse, Event, ForkSessionRequest,
-    RenameSessionRequest, UndoRequest, event::Kind,
+    CompactRequest, DiffRequest, DiffResponse, Event, ForkSessionRequest, RenameSessionRequest,
+    UndoRequest, event::Kind,
 };
 use serde_json::json;
 
@@ -15,6 +15,7 @@ use crate::{
     exit::{self, Exit},
     item::Item,
     json,
+    open::remove_session,
     output::{self, note},
     render::{Output, Printer, diff},
 };
@@ -48,12 +49,9 @@ impl Context {
         let mut exit = Exit::Success;
         let mut removed = Vec::new();
         for name in names {
-            let request = DeleteSessionRequest {
-                session: name.clone(),
-            };
-            match self.daemon.rpc().delete_session(request).await {
-                Ok(_) => removed.push(name),
-                Err(status) => exit = exit::report(status.into()),
+            match remove_session(&self.daemon, &name).await {
+                Ok(()) => removed.push(name),
+                Err(error) => exit = exit::report(error),
             }
         }
         if self.json {

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use mm_proto::{paths::Paths, v1::Decision};
+use mm_proto::v1::Decision;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::{JoinHandle, spawn_blocking},
@@ -15,7 +15,6 @@ use super::{
     clipboard,
     complete::{self, Completion},
     editor::Editor,
-    history::History,
     menu::{Menu, Picker},
     seen::Link,
     status,
@@ -23,6 +22,7 @@ use super::{
 };
 use crate::{
     exit::Exit,
+    history::{self, History},
     render::{
         ACCENT, Line, PLAIN, QUIET, Span, WARNING, layout,
         paint::{Cursor, Ink, Size},
@@ -67,7 +67,7 @@ pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     let mut prompt = Prompt {
         chat,
         editor: Editor::new(),
-        history: History::load(Paths::from_env()?.data.join("history")),
+        history: History::load(history::path()?),
         overlay: None,
         completions: None,
         chosen: None,
@@ -83,7 +83,9 @@ pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     }
     if !prompt.editor.is_empty() {
         // The next prompt has the unsent draft one key away.
-        let _ = prompt.history.save(&prompt.editor.text());
+        let _ = prompt
+            .history
+            .save(&prompt.editor.text(), &prompt.chat.session.id);
     }
     let finished = prompt.finished();
     // After a hang-up there is no terminal to write to.

@@ -147,7 +147,7 @@ impl Prompt {
             .approval
             .as_ref()
             .is_some_and(|it| it.read(&text).is_some());
-        if !answers && let Err(error) = self.history.save(text.trim_end()) {
+        if !answers && let Err(error) = self.history.save(text.trim_end(), &self.chat.session.id) {
             self.chat.transcript.notice(
                 Severity::Warning,
                 &format!("Cannot save the history: {error}"),

@@ -9,7 +9,6 @@ mod clipboard;
 mod commands;
 mod complete;
 mod editor;
-mod history;
 mod inline;
 mod keys;
 mod mentions;

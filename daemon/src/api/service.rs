@@ -169,8 +169,8 @@ impl AgentService for Api {
         &self,
         request: Request<pb::DeleteSessionRequest>,
     ) -> Reply<pb::DeleteSessionResponse> {
-        self.sessions.delete(&request.get_ref().session).await?;
-        reply(pb::DeleteSessionResponse {})
+        let id = self.sessions.delete(&request.get_ref().session).await?;
+        reply(pb::DeleteSessionResponse { id })
     }
 
     async fn ask(&self, request: Request<pb::AskRequest>) -> Reply<pb::AskResponse> {

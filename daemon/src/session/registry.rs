@@ -100,7 +100,8 @@ impl Sessions {
         self.open(session)?.workspace.journal.rename(name)
     }
 
-    pub async fn delete(&self, name: &str) -> Result<()> {
+    /// Returns the id that it had.
+    pub async fn delete(&self, name: &str) -> Result<String> {
         let (row, loaded) = self.while_moving(|| {
             let row = self.services.store.session(name)?;
             let entry = self.lock().remove(&row.key);
@@ -120,7 +121,7 @@ impl Sessions {
             .repositories
             .checkpoints(&row.id, &row.directory);
         let removed = checkpoints.remove().await.and(output.map_err(Into::into));
-        removed.map_err(|error| {
+        removed.map(|()| row.id).map_err(|error| {
             Error::Storage(format!("some of the session's files remain: {error:#}"))
         })
     }

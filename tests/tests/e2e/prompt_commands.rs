@@ -291,3 +291,17 @@ async fn retry_attaches_no_file_that_piped_text_names() {
     tty.settles_on("Again.").await;
     assert_lacks!(fx.server.last_request().body, "hunter2");
 }
+
+#[tokio::test]
+async fn rm_takes_a_sessions_questions_out_of_the_history() {
+    let fx = Fixture::new();
+    let history = fx.write(fx.paths.data.join("history"), "\"Older\"\n");
+    let mut tty = after_one_turn(&fx).await;
+    tty.enter("/quit");
+    tty.exit_code().await;
+    assert_contains!(fx.read(&history), "First question");
+
+    fx.mm(["rm", "work"]).await.success();
+
+    assert_eq!(fx.read(&history), "\"Older\"\n");
+}

@@ -106,6 +106,7 @@ impl World {
         fx.write("small.rs", filler.code(250..250));
         let answer = text(filler.prose(100..100));
         fx.server.otherwise(answer.clone());
+        fx.mm(["daemon", "start"]).await.success();
         let long = fx.session("long").await;
         for _ in 0..size {
             fx.server

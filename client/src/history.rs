@@ -1,11 +1,14 @@
-//! What the user has entered before: a private file of JSON strings, one on each line.
+//! What the user has entered before: a private file with a line for each entry, which is a JSON
+//! string and, after a tab, the id of its session.
 
 use std::{
     fs::{DirBuilder, File, OpenOptions},
-    io::{self, Read, Seek, Write},
+    io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
+
+use mm_proto::paths::Paths;
 
 /// A file of twice this size is cut back to its newest entries.
 const KEPT_BYTES: usize = 512 << 10;
@@ -25,7 +28,7 @@ impl History {
         let text = read(&path).unwrap_or_default();
         let entries: Vec<String> = text
             .lines()
-            .filter_map(|line| serde_json::from_str(line).ok())
+            .filter_map(|line| serde_json::from_str(line.split('\t').next()?).ok())
             .collect();
         Self {
             path,
@@ -43,13 +46,14 @@ impl History {
     }
 
     /// Remembers `entry` for good, unless it starts with a space.
-    pub fn save(&mut self, entry: &str) -> io::Result<()> {
+    pub fn save(&mut self, entry: &str, session: &str) -> io::Result<()> {
         self.keep(entry);
         if entry.starts_with(' ') || self.last_saved.replace(entry.into()).as_deref() == Some(entry)
         {
             return Ok(());
         }
-        open(&self.path)?.write_all((serde_json::to_string(entry)? + "\n").as_bytes())
+        let line = format!("{}\t{session}\n", serde_json::to_string(entry)?);
+        open(&self.path)?.write_all(line.as_bytes())
     }
 
     pub fn newest_first(&self) -> impl Iterator<Item = &String> {
@@ -75,6 +79,28 @@ impl History {
     }
 }
 
+pub fn path() -> io::Result<PathBuf> {
+    Ok(Paths::from_env()?.data.join("history"))
+}
+
+/// Takes out what was entered in a session that has been removed.
+pub fn forget(session: &str) -> io::Result<()> {
+    let path = path()?;
+    if !path.exists() {
+        return Ok(());
+    }
+    let end = format!("\t{session}\n");
+    let kept = |bytes: &mut Vec<u8>| {
+        let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+        *bytes = lines
+            .filter(|line| !line.ends_with(end.as_bytes()))
+            .flatten()
+            .copied()
+            .collect();
+    };
+    shorten(&path, kept).map(drop)
+}
+
 /// Locked, because every open prompt shares the file.
 fn open(path: &Path) -> io::Result<File> {
     if let Some(folder) = path.parent() {
@@ -94,17 +120,26 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn read(path: &Path) -> io::Result<String> {
+    let bytes = shorten(path, |bytes| {
+        if bytes.len() > 2 * KEPT_BYTES {
+            // The entry that this cuts in two no longer parses, and is skipped.
+            bytes.drain(..bytes.len() - KEPT_BYTES);
+        }
+    })?;
+    Ok(String::from_utf8_lossy(&bytes).into())
+}
+
+/// Returns what `cut` leaves of the file, which is rewritten if that is less.
+fn shorten(path: &Path, cut: impl FnOnce(&mut Vec<u8>)) -> io::Result<Vec<u8>> {
     let mut file = open(path)?;
     let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    if bytes.len() > 2 * KEPT_BYTES {
-        // The entry that this cuts in two no longer parses, and is skipped.
-        bytes.drain(..bytes.len() - KEPT_BYTES);
+    let length = file.read_to_end(&mut bytes)?;
+    cut(&mut bytes);
+    if bytes.len() < length {
         file.set_len(0)?;
-        file.rewind()?;
         file.write_all(&bytes)?;
     }
-    Ok(String::from_utf8_lossy(&bytes).into())
+    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -116,7 +151,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("history");
         for entry in ["one", " secret", "two\nlines"] {
-            History::load(path.clone()).save(entry).unwrap();
+            History::load(path.clone()).save(entry, "id").unwrap();
         }
         let mut history = History::load(path);
         assert_eq!(history.older("draft".into()).unwrap(), "two\nlines");
@@ -133,9 +168,9 @@ mod tests {
         let path = folder.path().join("history");
         let mut history = History::load(path.clone());
         history.keep("draft");
-        history.save("draft").unwrap();
-        history.save("draft").unwrap();
-        assert_eq!(std::fs::read_to_string(path).unwrap(), "\"draft\"\n");
+        history.save("draft", "id").unwrap();
+        history.save("draft", "id").unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "\"draft\"\tid\n");
     }
 
     #[test]
