@@ -36,22 +36,26 @@ pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result<()> {
-    let mut cells = vec![heading.map(String::from)];
-    cells.extend(rows.map(|row| row.map(|cell| safe::line(&cell))));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        cells
-            .iter()
-            .map(|row| row[column].width())
-            .max()
-            .unwrap_or(0)
-    });
+    let measured = |cell: String| {
+        let width = if cell.is_ascii() {
+            cell.len()
+        } else {
+            cell.width()
+        };
+        (cell, width)
+    };
+    let mut cells = vec![heading.map(|cell| measured(cell.into()))];
+    cells.extend(rows.map(|row| row.map(|cell| measured(safe::line(&cell)))));
+    let widest = |column: usize| cells.iter().map(|row| row[column].1).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(widest);
     let terminal = io::IsTerminal::is_terminal(&io::stdout()).then(|| Size::of(io::stdout()));
     let lines = cells.iter().enumerate().map(|(index, row)| {
-        let padded = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.width() + 2));
-        let text = padded.collect::<String>().trim_end().to_owned();
+        let mut text = String::with_capacity(widths.iter().sum::<usize>() + 2 * N);
+        for ((cell, width), widest) in row.iter().zip(widths) {
+            text += cell;
+            text.extend(std::iter::repeat_n(' ', widest - width + 2));
+        }
+        text.truncate(text.trim_end().len());
         let span = Span::styled(text, if index == 0 { BOLD } else { PLAIN });
         match terminal {
             Some(size) => layout::clip(vec![span], size.columns),

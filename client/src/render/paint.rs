@@ -36,6 +36,10 @@ impl Ink {
         let mut current = PLAIN;
         for span in line.iter().filter(|span| !span.content.is_empty()) {
             self.switch(&mut current, span.style, out);
+            if safe::is_plain(&span.content) {
+                out.push_str(&span.content);
+                continue;
+            }
             for c in span.content.chars() {
                 match c {
                     '\t' if self != Self::Plain => out.push_str(TAB),

@@ -1,6 +1,6 @@
 //! The table of sessions.
 
-use std::{path::PathBuf, sync::PoisonError};
+use std::{cmp::Reverse, path::PathBuf, sync::PoisonError};
 
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -79,12 +79,14 @@ impl Store {
 
     /// The most recently used first.
     pub fn sessions(&self, directory: Option<&str>) -> Result<Vec<Row>> {
-        self.with(|db| {
-            let order = "ORDER BY updated_ms DESC, key DESC";
-            let query = format!("{SELECT} WHERE ?1 IS NULL OR directory = ?1 {order}");
-            let mut statement = db.prepare_cached(&query)?;
+        let mut rows: Vec<Row> = self.with(|db| {
+            let mut statement =
+                db.prepare_cached(&format!("{SELECT} WHERE ?1 IS NULL OR directory = ?1"))?;
             statement.query_map([directory], read_row)?.collect()
-        })
+        })?;
+        // SQLite's sorter would copy each row.
+        rows.sort_by_key(|row| Reverse((row.digest.updated_ms, row.key)));
+        Ok(rows)
     }
 
     pub fn rename_session(&self, key: i64, name: &str) -> Result<()> {

@@ -180,7 +180,14 @@ impl Checkpoints {
             );
         }
         let (data, project) = (path::real(&self.data), git.project.clone());
-        let survey = spawn_blocking(move || Survey::take(&project, data, &carried));
+        let begins = earlier.is_empty();
+        let survey = spawn_blocking(move || {
+            let mut survey = Survey::take(&project, data, &carried);
+            if begins {
+                survey.note_unsaved(&project);
+            }
+            survey
+        });
         let (survey, indexed) = tokio::join!(survey, git.names(&["ls-files", "-z"]));
         let survey = survey?;
         if let (Some(excess), []) = (&survey.excess, earlier) {
@@ -200,8 +207,10 @@ impl Checkpoints {
             git.run(&remove, gone.iter().map(String::as_str)).await?;
         }
         let add = ["update-index", "--add", "--remove", "-z", "--stdin"];
-        git.run(&add, survey.files.iter().map(String::as_str))
-            .await?;
+        // Git puts each new name into a sorted list, which is cheap only at its end.
+        let mut files: Vec<_> = survey.files.iter().map(String::as_str).collect();
+        files.sort_unstable();
+        git.run(&add, files).await?;
         let tree = git.run(&["write-tree"], []).await?.trim().to_owned();
         let (file, warning) = (self.notes.join(&tree), survey.warning());
         // Undo reads only the notes of a state that a turn began with.

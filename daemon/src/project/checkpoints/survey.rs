@@ -1,14 +1,16 @@
 //! Lists the files that a checkpoint saves, and notes what a git tree cannot hold.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fs::{self, Metadata},
     io::Write,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::{LazyLock, Mutex},
 };
 
 use anyhow::Context;
+use ignore::WalkState;
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -19,12 +21,16 @@ const MAX_ENTRIES: usize = 20_000;
 const MAX_TOTAL_BYTES: u64 = 256 << 20;
 const MAX_FILE_BYTES: u64 = 8 << 20;
 
+static USER: LazyLock<u32> = LazyLock::new(|| rustix::process::geteuid().as_raw());
+
 #[derive(Default)]
 pub struct Survey {
-    pub files: BTreeSet<String>,
+    pub files: HashSet<String>,
     /// Set if the project is over the limit. `files` then has only those that were carried.
     pub excess: Option<String>,
     pub notes: Notes,
+    entries: usize,
+    bytes: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,37 +46,61 @@ pub struct Notes {
 
 impl Survey {
     pub fn take(project: &Path, data: PathBuf, carried: &[String]) -> Self {
-        let mut survey = Self::default();
-        let mut bytes = 0;
-        for (count, entry) in path::walk(project, vec![data])
-            .build()
-            .flatten()
-            .enumerate()
-        {
-            bytes += survey.add(entry.path(), project).unwrap_or(0);
-            if count > MAX_ENTRIES || bytes > MAX_TOTAL_BYTES {
-                let project = project.display();
-                survey = Self::default();
-                survey.excess = Some(format!(
-                    "{project} holds over 20,000 files or 256 MiB that .gitignore does not exclude"
-                ));
-                break;
-            }
+        let survey = Mutex::new(Self::default());
+        path::walk(project, vec![data]).build_parallel().run(|| {
+            Box::new(|entry| {
+                let found = entry
+                    .ok()
+                    .and_then(|entry| Found::at(entry.path(), project));
+                let mut survey = survey.lock().unwrap();
+                survey.add(found);
+                if survey.is_over_limit() {
+                    WalkState::Quit
+                } else {
+                    WalkState::Continue
+                }
+            })
+        });
+        let mut survey = survey.into_inner().unwrap();
+        if survey.is_over_limit() {
+            let project = project.display();
+            survey = Self::default();
+            survey.excess = Some(format!(
+                "{project} holds over 20,000 files or 256 MiB that .gitignore does not exclude"
+            ));
         }
         for name in carried {
-            let file = project.join(name);
-            let is_direct = |parent: &Path| path::real(parent) == parent;
-            if !survey.files.contains(name) && file.parent().is_some_and(is_direct) {
-                survey.add(&file, project);
+            if !survey.files.contains(name) {
+                let file = project.join(name);
+                let is_direct = file
+                    .parent()
+                    .is_some_and(|parent| path::real(parent) == parent);
+                survey.add(Found::at(&file, project).filter(|_| is_direct));
             }
         }
-        let Self { files, notes, .. } = &mut survey;
-        notes.unsaved = (notes.directories.keys())
-            .flat_map(|directory| path::entries(&project.join(directory)))
-            .map(|entry| path::shown(&entry, project))
-            .filter(|name| !files.contains(name) && !notes.directories.contains_key(name))
-            .collect();
         survey
+    }
+
+    /// Completes the notes, for a state that a turn begins with.
+    pub fn note_unsaved(&mut self, project: &Path) {
+        let Notes {
+            directories,
+            unsaved,
+            ..
+        } = &mut self.notes;
+        for directory in directories.keys() {
+            let entries = fs::read_dir(project.join(directory))
+                .into_iter()
+                .flatten()
+                .flatten();
+            let names = entries.map(|entry| match &**directory {
+                "." => entry.file_name().display().to_string(),
+                _ => format!("{directory}/{}", entry.file_name().display()),
+            });
+            unsaved.extend(
+                names.filter(|name| !self.files.contains(name) && !directories.contains_key(name)),
+            );
+        }
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -86,26 +116,45 @@ impl Survey {
         })
     }
 
-    /// Returns how many bytes the entry adds, if it is a file that can be saved.
-    fn add(&mut self, entry: &Path, project: &Path) -> Option<u64> {
-        let metadata = fs::symlink_metadata(entry.to_str()?).ok()?;
-        let name = path::shown(entry, project);
-        let mode = metadata.permissions().mode() & 0o777;
-        if !metadata.is_symlink() {
-            access(entry, Access::READ_OK).ok()?;
-            if metadata.is_dir() {
-                self.notes.directories.insert(name, mode);
-                return None;
-            }
-            if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
-                return None;
-            }
-            if !matches!(mode, 0o644 | 0o755) {
-                self.notes.modes.insert(name.clone(), mode);
-            }
+    fn is_over_limit(&self) -> bool {
+        self.entries > MAX_ENTRIES || self.bytes > MAX_TOTAL_BYTES
+    }
+
+    fn add(&mut self, found: Option<Found>) {
+        self.entries += 1;
+        let Some(Found { name, metadata }) = found else {
+            return;
+        };
+        let mode = metadata.mode() & 0o777;
+        if metadata.is_dir() {
+            self.notes.directories.insert(name, mode);
+            return;
         }
+        if metadata.is_file() && !matches!(mode, 0o644 | 0o755) {
+            self.notes.modes.insert(name.clone(), mode);
+        }
+        self.bytes += metadata.len();
         self.files.insert(name);
-        Some(metadata.len())
+    }
+}
+
+/// A directory, link or file that can be saved.
+struct Found {
+    name: String,
+    metadata: Metadata,
+}
+
+impl Found {
+    fn at(entry: &Path, project: &Path) -> Option<Self> {
+        let metadata = fs::symlink_metadata(entry.to_str()?).ok()?;
+        let fits = metadata.is_dir() || metadata.is_file() && metadata.len() <= MAX_FILE_BYTES;
+        // Most files are the user's own, which spares a system call for each.
+        let is_readable = || {
+            metadata.uid() == *USER && metadata.mode() & 0o400 != 0
+                || access(entry, Access::READ_OK).is_ok()
+        };
+        let name = path::shown(entry, project);
+        (metadata.is_symlink() || fits && is_readable()).then_some(Self { name, metadata })
     }
 }
 
