@@ -4,6 +4,7 @@ mod api;
 mod backend;
 mod calls;
 mod chat;
+mod clip;
 mod compaction;
 mod config;
 mod context;

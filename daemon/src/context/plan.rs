@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{Budget, Conversation, Entry, Kind, notes, weight_of};
-use crate::{chat::Message, event::Rewrite};
+use crate::{chat::Message, clip::join_ends, event::Rewrite};
 
 /// What is left of an old tool result, in bytes.
 const STUB_BYTES: usize = 120;
@@ -268,7 +268,5 @@ fn ends(text: &str, bytes: usize, mark: &str) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    let head = &text[..text.floor_char_boundary(bytes / 2)];
-    let tail = &text[text.ceil_char_boundary(text.len() - bytes / 2)..];
-    format!("{head}\n{mark}\n{tail}")
+    join_ends(text, text, bytes + mark.len() + 2, |_| mark.into())
 }

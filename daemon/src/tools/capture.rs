@@ -8,8 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::clip::join_ends;
-use crate::path;
+use crate::{clip::join_ends, path};
 
 const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_FILES: usize = 16;

@@ -14,9 +14,10 @@ use serde::Deserialize;
 use similar::TextDiff;
 
 use super::{
-    Action, Output, Scope, Work, clip, policy, read::binary_kind, replace::replace, rule::Access,
+    Action, Output, Scope, Work, policy, read::binary_kind, replace::replace, rule::Access,
     workspace::Workspace,
 };
+use crate::clip::clip;
 
 pub const BOM: &[u8] = "\u{feff}".as_bytes();
 pub const MAX_FILE_BYTES: u64 = 16 << 20;

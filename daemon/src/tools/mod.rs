@@ -6,7 +6,6 @@ mod bash;
 mod builtin;
 mod capture;
 mod change;
-mod clip;
 mod guarded;
 mod mcp;
 mod policy;
@@ -30,7 +29,7 @@ use std::{
 
 use mm_proto::paths::Paths;
 
-pub use self::{clip::clip, mcp::mcp_server_of, rule::Rule, toolbox::Toolbox};
+pub use self::{mcp::mcp_server_of, rule::Rule, toolbox::Toolbox};
 use self::{process::Background, workspace::Workspace};
 use crate::{
     chat::Content,

@@ -11,11 +11,12 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Action, Output, Scope, Work, bash, builtin, change, clip, guarded::Watch, mcp, read, search,
+    Action, Output, Scope, Work, bash, builtin, change, guarded::Watch, mcp, read, search,
     workspace::Workspace,
 };
 use crate::{
     chat::{Call, ToolSpec},
+    clip::clip,
     project::{self, Instructions},
 };
 

@@ -145,7 +145,9 @@ async fn large_store() -> Result<()> {
 async fn long_run() -> Result<()> {
     let (fixture, _) = instant_server();
     // A reply long enough for a leak of text to show.
-    fixture.server.otherwise(text(Filler::new(0).prose(200..200)));
+    fixture
+        .server
+        .otherwise(text(Filler::new(0).prose(200..200)));
     // A prompt grows until it is compacted, so each session must get past that a few times.
     fixture.server.set(|options| options.window = 8192);
     let client = fixture.start().await;
