@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use crate::{
@@ -31,6 +32,8 @@ pub struct Ledger {
     pub finished: Vec<(u64, u64)>,
     /// What turns changed in the project and has not been undone, the latest last.
     pub changes: Vec<Change>,
+    /// The states after undone turns, which may hold the only copy of something.
+    undone: Vec<String>,
     keys: HashMap<String, u64>,
 }
 
@@ -53,10 +56,19 @@ pub struct Running {
 #[derive(Clone)]
 pub struct Change {
     pub turn: u64,
-    pub began_ms: i64,
+    began_ms: i64,
     pub before: String,
     /// `None` while the turn runs, and if a crash ended it.
     pub after: Option<String>,
+}
+
+impl Change {
+    pub fn start(&self) -> (&str, SystemTime) {
+        (
+            &self.before,
+            UNIX_EPOCH + Duration::from_millis(self.began_ms.unsigned_abs()),
+        )
+    }
 }
 
 impl Ledger {
@@ -72,17 +84,19 @@ impl Ledger {
         self.queue.iter().any(|(queued, _)| *queued == turn)
     }
 
-    /// The state that this turn began with, if the project has not been saved after it yet.
-    pub fn open_change(&self, turn: u64) -> Option<String> {
+    /// This turn's change, if the project has not been saved after it yet.
+    pub fn open_change(&self, turn: u64) -> Option<Change> {
         let change = self.changes.last();
-        let open = change.filter(|change| change.turn == turn && change.after.is_none());
-        open.map(|change| change.before.clone())
+        change
+            .filter(|change| change.turn == turn && change.after.is_none())
+            .cloned()
     }
 
-    /// The states that `diff` and `undo` can still be asked for.
+    /// The saved states that must be kept.
     pub fn trees(&self) -> HashSet<String> {
-        let of = |change: &Change| [Some(change.before.clone()), change.after.clone()];
-        self.changes.iter().flat_map(of).flatten().collect()
+        let before = self.changes.iter().map(|change| &change.before);
+        let after = self.changes.iter().flat_map(|change| &change.after);
+        before.chain(after).chain(&self.undone).cloned().collect()
     }
 
     fn saved(&mut self, turn: u64, time_ms: i64, tree: &str) {
@@ -147,7 +161,12 @@ impl Ledger {
                     matches!(outcome, Outcome::Failed | Outcome::Limit | Outcome::Refused);
             }
             Event::Saved(tree) => self.saved(turn, record.time_ms, tree),
-            Event::Undone(undone) => self.changes.retain(|change| change.turn != undone.turn),
+            Event::Undone(undone) => {
+                let changes = self
+                    .changes
+                    .extract_if(.., |change| change.turn == undone.turn);
+                self.undone.extend(changes.flat_map(|change| change.after));
+            }
             // The keys and the checkpoints stay with the original.
             Event::Forked => {
                 self.keys.clear();

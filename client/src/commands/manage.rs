@@ -92,13 +92,13 @@ impl Context {
         let DiffResponse { diff, patch } = self.daemon.rpc().diff(request).await?.into_inner();
         if self.json {
             output::json(&json!({"diff": diff}))
-        } else if !patch.is_empty() {
-            output::exact(patch)
-        } else if diff.is_empty() {
+        } else if diff.is_empty() && patch.is_empty() {
             note("no changes");
             Ok(())
-        } else {
+        } else if io::stdout().is_terminal() {
             Ok(Output::stdout().lines(diff::lines(&diff))?)
+        } else {
+            output::exact([diff.into_bytes(), patch].concat())
         }
     }
 

@@ -281,6 +281,15 @@ impl Chat {
         self.run_typed();
     }
 
+    /// Unless another move is to come, the lines were meant for a session that will not open.
+    pub fn give_back_typed(&mut self) {
+        if !self.work.is_moving() {
+            let lines = self.typed_ahead.drain(..).rev();
+            self.effects
+                .extend(lines.map(|(line, _)| Effect::GiveBack(line)));
+        }
+    }
+
     fn run_typed(&mut self) {
         while !self.work.is_moving()
             && let Some((line, steer)) = self.typed_ahead.pop_front()
@@ -347,12 +356,7 @@ impl Chat {
         let active = activity.is_some_and(|activity| !activity.background);
         if self.work.stop_command() {
             self.say("Stopped.");
-            // They were meant for a session that will not open now.
-            if !self.work.is_moving() {
-                let lines = self.typed_ahead.drain(..).rev();
-                self.effects
-                    .extend(lines.map(|(line, _)| Effect::GiveBack(line)));
-            }
+            self.give_back_typed();
             // Outside a turn, what goes on is the compaction that the command began.
             if active && !self.is_running() {
                 self.cancel(0);
@@ -407,10 +411,11 @@ impl Chat {
             let session = request.session.clone();
             let reply = rpc.preread(request).await;
             then(move |chat| {
-                if let (Ok(reply), None) = (reply, chat.options.mode)
+                if let (Ok(mode), None) = (reply.map(|it| it.get_ref().mode()), chat.options.mode)
+                    && mode != Mode::Unspecified
                     && chat.session.id == session
                 {
-                    chat.mode = reply.get_ref().mode();
+                    chat.mode = mode;
                 }
             })
         });

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use mm_proto::v1::Decision;
+use mm_proto::v1::{Decision, Severity};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::{JoinHandle, spawn_blocking},
@@ -48,6 +48,8 @@ pub struct Prompt {
     pub terminal: Terminal,
     pub editor: Editor,
     pub history: History,
+    /// Entries that wait to learn which session they belong to.
+    pub unsaved: Vec<String>,
     pub overlay: Option<Overlay>,
     pub completions: Option<Menu<Completion>>,
     /// The answer that the arrow keys have chosen, with the number of its approval.
@@ -68,6 +70,7 @@ pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
         chat,
         editor: Editor::new(),
         history: History::load(history::path()?),
+        unsaved: Vec::new(),
         overlay: None,
         completions: None,
         chosen: None,
@@ -80,6 +83,7 @@ pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     let exit = prompt.serve().await;
     if exit.is_ok() {
         prompt.chat.leave().await;
+        prompt.save_history();
     }
     if !prompt.editor.is_empty() {
         // The next prompt has the unsent draft one key away.
@@ -141,6 +145,7 @@ impl Prompt {
             if was_running && !self.chat.is_running() && !self.editor.is_empty() {
                 self.pause = Some(Instant::now());
             }
+            self.save_history();
             if self.apply_effects()? {
                 return Ok(Exit::Success);
             }
@@ -165,6 +170,18 @@ impl Prompt {
     pub fn chosen_decision(&self) -> Option<Decision> {
         let (number, decision) = self.chosen?;
         (self.chat.seen.approval.as_ref()?.number == number).then_some(decision)
+    }
+
+    pub fn save_history(&mut self) {
+        if self.chat.work.is_moving() {
+            return;
+        }
+        for entry in std::mem::take(&mut self.unsaved) {
+            if let Err(error) = self.history.save(&entry, &self.chat.session.id) {
+                let warning = format!("Cannot save the history: {error}");
+                self.chat.transcript.notice(Severity::Warning, &warning);
+            }
+        }
     }
 
     /// True if it is time to leave.

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
-use mm_proto::v1::Severity;
 
 use super::{
     chat::Effect,
@@ -147,11 +146,10 @@ impl Prompt {
             .approval
             .as_ref()
             .is_some_and(|it| it.read(&text).is_some());
-        if !answers && let Err(error) = self.history.save(text.trim_end(), &self.chat.session.id) {
-            self.chat.transcript.notice(
-                Severity::Warning,
-                &format!("Cannot save the history: {error}"),
-            );
+        if !answers {
+            self.history.keep(text.trim_end());
+            self.unsaved.push(text.trim_end().into());
+            self.save_history();
         }
         if steer {
             self.chat.steer(&text);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 
 use super::chat::Chat;
+use crate::daemon::explain;
 
 /// What to do with a call's result, once the chat can be borrowed again.
 pub type Then = Box<dyn FnOnce(&mut Chat)>;
@@ -44,6 +45,13 @@ impl Work {
     }
 
     pub fn move_on(&mut self, call: impl Future<Output = Result<Then>> + 'static) {
+        let failed = |error| {
+            then(|chat| {
+                chat.complain(&explain(error));
+                chat.give_back_typed();
+            })
+        };
+        let call = call.map(move |result| result.or_else(failed));
         self.ordered.push_back((Kind::Move, call.boxed_local()));
     }
 

@@ -12,18 +12,22 @@ impl Filter {
     /// What is safe to print of the next chunk. Of the control characters, newline and tab stay.
     pub fn push(&mut self, chunk: &str) -> String {
         let mut kept = String::with_capacity(chunk.len());
-        for (index, line) in chunk.split('\n').enumerate() {
-            if index > 0 {
-                // A sequence that never ends must not swallow the rest of the text.
-                self.0 = StripBytes::new();
-                kept.push('\n');
-            }
-            for bytes in self.0.strip_next(line.as_bytes()) {
-                let printable = String::from_utf8_lossy(bytes);
-                kept.extend(printable.chars().filter(|&c| !is_control(c)));
-            }
-        }
+        kept.extend(chunk.chars().filter(|&c| self.is_text(c) && !is_control(c)));
         kept
+    }
+
+    /// One character at a time: given more, the library's verdict depends on where chunks end.
+    fn is_text(&mut self, c: char) -> bool {
+        if c == '\n' {
+            // A sequence that never ends must not swallow the rest of the text.
+            self.0 = StripBytes::new();
+        }
+        if c != '\x1b' && self.0 == StripBytes::new() {
+            return true;
+        }
+        let mut bytes = [0; 4];
+        let passed = self.0.strip_next(c.encode_utf8(&mut bytes).as_bytes());
+        passed.map(<[u8]>::len).sum::<usize>() == c.len_utf8()
     }
 }
 

@@ -118,6 +118,7 @@ pub fn mcp_server(server: pb::McpServer) -> Result<(String, McpServer)> {
         command: text(server.command),
         args: server.args,
         env: server.environment.into_iter().collect(),
+        cwd: text(server.cwd).map(PathBuf::from),
         url: text(server.url),
         headers: server.headers.into_iter().collect(),
         ..McpServer::default()

@@ -169,7 +169,7 @@ impl AgentService for Api {
         &self,
         request: Request<pb::DeleteSessionRequest>,
     ) -> Reply<pb::DeleteSessionResponse> {
-        let id = self.sessions.delete(&request.get_ref().session).await?;
+        let id = self.sessions.delete(request.into_inner().session).await?;
         reply(pb::DeleteSessionResponse { id })
     }
 

@@ -129,7 +129,8 @@ impl Backends {
             (Err(failure), None) => return Err(failure),
         };
         for row in provider::ALL {
-            if unknown.bears(row, &models).await {
+            let was_that = known.is_some_and(|(provider, _)| provider == row);
+            if unknown.bears(row, &models).await.unwrap_or(was_that) {
                 let finding = Finding::new(&self.server(row, url, None));
                 lock(&self.identified).insert(url.clone(), finding);
                 return Ok(row);
@@ -182,21 +183,24 @@ impl Server {
         }
     }
 
-    /// Whether it has all the marks of that row.
-    async fn bears(&self, row: &Provider, models: &[serde_json::Value]) -> bool {
+    /// Whether it has all the marks of that row. `None` if a lookup failed without saying no.
+    async fn bears(&self, row: &Provider, models: &[serde_json::Value]) -> Option<bool> {
         for mark in row.marks {
             let holds = match *mark {
                 Mark::Owner(owner) => models.iter().any(|model| model["owned_by"] == owner),
                 Mark::Route(route, pointer) => {
                     let url = format!("{}{route}", row.root(self.url()));
-                    let reply = self.look_up(&url, None).await;
-                    reply.is_ok_and(|reply| reply.pointer(pointer).is_some())
+                    match self.look_up(&url, None).await {
+                        Ok(reply) => reply.pointer(pointer).is_some(),
+                        Err(failure) if matches!(failure.status(), 404 | 405) => false,
+                        Err(_) => return None,
+                    }
                 }
             };
             if !holds {
-                return false;
+                return Some(false);
             }
         }
-        true
+        Some(true)
     }
 }

@@ -207,7 +207,7 @@ pub struct McpServer {
     pub args: Vec<String>,
     /// Variables added to the client's environment for the program.
     pub env: BTreeMap<String, String>,
-    /// Where the program starts, from the project. By default your home, or the project for its own servers.
+    /// Where the program starts, from the project. By default an empty directory, or the project for its own servers.
     pub cwd: Option<PathBuf>,
     /// A server that speaks streamable HTTP.
     pub url: Option<String>,

@@ -169,7 +169,9 @@ impl Settings {
         directory: &Path,
         trust: &dyn Trust,
     ) -> Result<Option<(PathBuf, Layer)>> {
-        let Some(file) = ProjectFile::find(directory)? else {
+        // Trust is bound to the text, so a file that cannot be read has none.
+        let unreadable = |error| self.warnings.push(format!("{error}; the file is ignored"));
+        let Ok(Some(file)) = ProjectFile::find(directory).map_err(unreadable) else {
             return Ok(None);
         };
         let (layer, warning) = match trust.trusts(&file)? {

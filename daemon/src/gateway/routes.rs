@@ -1,6 +1,6 @@
 //! The HTTP handlers. Each fetches what `translate` needs, and sends what it returns.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json, Router,
@@ -14,6 +14,7 @@ use axum::{
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{
@@ -33,6 +34,8 @@ use super::{
 use crate::backend::Load;
 
 const MAX_BODY: usize = 64 << 20;
+/// A client that dies in the middle of its upload must not keep its connection.
+const UPLOAD_LIMIT: Duration = Duration::from_secs(120);
 /// How many models are probed at once for the manifest.
 const PROBES: usize = 4;
 
@@ -91,7 +94,9 @@ impl<S: Sync> FromRequest<S> for Posted {
         if body.size_hint().lower() > MAX_BODY as u64 {
             return Err(too_large());
         }
-        let body = to_bytes(body, MAX_BODY).await.map_err(|_| too_large())?;
+        let body = timeout(UPLOAD_LIMIT, to_bytes(body, MAX_BODY)).await;
+        let body = body.map_err(|_| Error::new(408, "the body took over two minutes to arrive"))?;
+        let body = body.map_err(|_| too_large())?;
         let (fields, bytes) = (Fields::parse(&body)?, body.len());
         Ok(Self { fields, bytes })
     }

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     backend::{Backends, Load, Permit, Probe, Server, Ticket},
     config::{Choice, Environment, Settings},
-    route,
+    route::{self, Unrouted},
 };
 
 /// Requests that run or wait.
@@ -144,8 +144,10 @@ impl Context {
         let (backends, settings) = (&self.shared.backends, &self.policy.settings);
         if settings.server.names_a_server() {
             let server = route::connect(backends, settings).await;
-            return server
-                .map_err(|_| Error::new(503, "mm's settings are faulty: see `mm doctor`"));
+            return server.map_err(|unrouted| match unrouted {
+                Unrouted::Loading(words) => Error::new(503, words),
+                _ => Error::new(503, "mm's settings are faulty: see `mm doctor`"),
+            });
         }
         let found = backends
             .discover(settings.environment.get("MM_DISCOVER"))

@@ -1,9 +1,6 @@
 //! What a client can have done between turns: compact, switch models, undo.
 
-use std::{
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
@@ -117,22 +114,22 @@ impl Session {
         if let Some(turn) = turn.filter(|&turn| turn > status.row.digest.last_event) {
             return Err(Error::NotFound(format!("there is no turn {turn}")));
         }
-        let Some(Change { before, after, .. }) = change(&self.workspace, turn) else {
+        let Some(change) = change(&self.workspace, turn) else {
             return Ok(Vec::new());
         };
         let checkpoints = &self.workspace.checkpoints;
-        let after = match after {
-            Some(after) => after,
+        let after = match &change.after {
+            Some(after) => after.clone(),
             None if status.is_busy() => {
                 return Err(Error::Blocked("the turn is still running".into()));
             }
             None => {
-                let saved = checkpoints.save(Some(&before), environment).await;
+                let saved = checkpoints.save(Some(change.start()), environment).await;
                 saved.map_err(|off| Error::Blocked(off.to_string()))?.tree
             }
         };
         let diff = checkpoints
-            .diff((&before, &after), as_patch, environment)
+            .diff((&change.before, &after), as_patch, environment)
             .await;
         diff.map_err(|error| Error::Blocked(format!("cannot show the changes: {error:#}")))
     }
@@ -208,10 +205,9 @@ async fn undo(workspace: Arc<Workspace>, environment: Environment) -> Result<Und
              `git apply --reverse` takes such a patch back".into(),
         ));
     };
-    let began = UNIX_EPOCH + Duration::from_millis(change.began_ms.unsigned_abs());
     let files = workspace
         .checkpoints
-        .undo((&change.before, after), began, &environment)
+        .undo((&change.before, after), &environment)
         .await;
     let files = files.map_err(|error| Error::Blocked(format!("cannot undo: {error:#}")))?;
     let undone = Undone {

@@ -101,7 +101,14 @@ impl Sessions {
     }
 
     /// Returns the id that it had.
-    pub async fn delete(&self, name: &str) -> Result<String> {
+    pub async fn delete(self: &Arc<Self>, name: String) -> Result<String> {
+        // A task of its own, so that a client that goes away cannot leave it half done.
+        let sessions = self.clone();
+        let removed = tokio::spawn(async move { sessions.remove(&name).await }).await;
+        removed.unwrap_or_else(|_| Err(Error::stopping()))
+    }
+
+    async fn remove(&self, name: &str) -> Result<String> {
         let (row, loaded) = self.while_moving(|| {
             let row = self.services.store.session(name)?;
             let entry = self.lock().remove(&row.key);

@@ -53,7 +53,9 @@ impl Turn<'_> {
         let mut first_output = None;
         let mut reasoning_field = None;
         let (finish, mut usage) = loop {
-            let problem = match stream.next().await? {
+            let piece = stream.next().await?;
+            let bytes = piece.bytes();
+            let problem = match piece {
                 Piece::Done { finish, usage } => break (finish, usage),
                 progress @ Piece::Progress { .. } => {
                     work.show_progress(&showing, &progress);
@@ -62,15 +64,14 @@ impl Turn<'_> {
                 Piece::Text(text) => {
                     let shown = reader.text(&text);
                     journal.show_delta(&shown.text, &shown.reasoning);
-                    guard.check(text.len(), &[&shown.text, &shown.reasoning])
+                    guard.check(bytes, &[&shown.text, &shown.reasoning])
                 }
                 Piece::Reasoning(field, text) => {
                     reasoning_field = Some(field);
                     journal.show_delta("", &text);
-                    guard.check(text.len(), &[&text])
+                    guard.check(bytes, &[&text])
                 }
                 Piece::Call(fragment) => {
-                    let bytes = fragment.arguments.len().max(1);
                     reader.fragment(fragment);
                     guard.check(bytes, &[])
                 }

@@ -7,7 +7,10 @@ mod notify;
 mod reply;
 mod rut;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
 
 use reply::Patience;
 use rut::Rut;
@@ -97,8 +100,8 @@ pub async fn run(
         .toolbox
         .end_turn(end.outcome == Outcome::Cancelled);
     workspace.warn_of_guarded_changes()?;
-    if let Some(before) = journal.read(|state| state.ledger.open_change(number)) {
-        save_project(workspace, &settings, Some(&before)).await?;
+    if let Some(change) = journal.read(|state| state.ledger.open_change(number)) {
+        save_project(workspace, &settings, Some(change.start())).await?;
         let trees = journal.read(|state| state.ledger.trees());
         workspace
             .checkpoints
@@ -186,11 +189,11 @@ impl Turn<'_> {
 async fn save_project(
     workspace: &Workspace,
     settings: &Settings,
-    before: Option<&str>,
+    began: Option<(&str, SystemTime)>,
 ) -> Result<()> {
     match workspace
         .checkpoints
-        .save(before, &settings.tool_environment())
+        .save(began, &settings.tool_environment())
         .await
     {
         Ok(saved) => {

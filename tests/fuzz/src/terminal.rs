@@ -23,7 +23,8 @@ fn is_inert(text: &str) -> bool {
 
 fn draw<'a>(deltas: impl IntoIterator<Item = &'a str>, columns: usize) -> String {
     let mut stream = Stream::new(Voice::Answer);
-    let mut pieces = Vec::new();
+    // It learns its width with the first delta.
+    let mut pieces = stream.push("", columns, false);
     for delta in deltas {
         pieces.extend(stream.push(delta, columns, false));
     }

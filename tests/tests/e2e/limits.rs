@@ -122,7 +122,6 @@ async fn a_servers_stream() {
             stream().endless("data: {}\n\n".repeat(5000)),
             "empty events",
         ),
-        (stream().endless(format!("data: {call}\n\n")), "over 64 MiB"),
     ] {
         fx.server.otherwise(reply);
         assert_contains!(
@@ -130,6 +129,12 @@ async fn a_servers_stream() {
             words
         );
     }
+    fx.server
+        .otherwise(stream().endless(format!("data: {call}\n\n")));
+    session.turn("Hello").await.ended(Outcome::Limit);
+    let chat = json!({"model": MODEL, "messages": [{"role": "user", "content": "Hello"}]});
+    let (_, lines) = fx.gateway().await.post("/api/chat", chat).await;
+    assert_contains!(lines[0].to_string(), "over 64 MiB");
     goes_on(&fx, &session).await;
 }
 

@@ -235,6 +235,24 @@ async fn a_question_typed_ahead_of_a_move_goes_to_the_new_session() {
         fx.mm(["show", "work"]).await.success().stdout,
         "Second question"
     );
+    fx.mm(["rm", "work"]).await.success();
+    assert_contains!(fx.read(fx.paths.data.join("history")), "Second question");
+}
+
+#[tokio::test]
+async fn a_question_typed_ahead_of_a_move_that_fails_comes_back() {
+    let fx = Fixture::new();
+    let mut tty = after_one_turn(&fx).await;
+
+    tty.enter("!until [ -e go ]; do sleep 0.01; done");
+    tty.enter("/resume nosuch");
+    tty.enter("Second question");
+    tty.press("typed");
+    tty.shows("typed").await;
+    fx.write("go", "");
+
+    tty.shows("┃ Second question").await;
+    assert_eq!(fx.server.requests().len(), 1);
 }
 
 #[tokio::test]

@@ -306,8 +306,29 @@ async fn a_server_is_recognised_once_it_has_loaded_and_again_when_it_is_replaced
         MODELS,
         ok(json!({"data": [{"id": "m", "owned_by": "vllm"}]})),
     );
+    grow_stale().await;
+    assert_eq!(identify().await, Ok("openai"));
+}
+
+#[tokio::test]
+async fn a_lookup_that_fails_does_not_make_a_server_another() {
+    let version = "/api/version";
+    let replies = [
+        (MODELS, capture("ollama/models.json")),
+        (version, ok(json!({"version": "1"}))),
+    ];
+    let mock = Mock::start(&replies).await;
+    let (backends, url) = (Backends::default(), address("openai", &mock.url).url);
+    backends.identify(&url, None).await.unwrap();
+
+    mock.set(version, (502, String::new()));
+    grow_stale().await;
+
+    assert_eq!(backends.identify(&url, None).await.unwrap().name, "ollama");
+}
+
+async fn grow_stale() {
     tokio::time::pause();
     tokio::time::advance(Reach::Loopback.freshness()).await;
     tokio::time::resume();
-    assert_eq!(identify().await, Ok("openai"));
 }

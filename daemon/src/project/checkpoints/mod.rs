@@ -105,18 +105,28 @@ impl Repositories {
 }
 
 impl Checkpoints {
-    /// Saves the project as it is now. After a turn, `before` is the state that the turn began with.
+    /// Saves the project as it is now. After a turn, `began` is the state and time that it began with.
     pub async fn save(
         &self,
-        before: Option<&str>,
+        began: Option<(&str, SystemTime)>,
         environment: &Environment,
     ) -> Result<Saved, Off> {
         let _lock = self.lock.lock().await;
         let saved = async {
-            self.snapshot(&self.git(environment)?, before.as_slice())
-                .await
-        }
-        .await;
+            let git = self.git(environment)?;
+            let Some((before, time)) = began else {
+                return self.snapshot(&git, &[]).await;
+            };
+            let saved = self.snapshot(&git, &[before]).await?;
+            if saved.tree != before {
+                let file = self.notes.join(&saved.tree);
+                let mut notes = Notes::load(&file)?;
+                notes.moved_in = undo::moved_in(&git, (before, &saved.tree), time).await?;
+                notes.store(&file, &self.repository)?;
+            }
+            Ok(saved)
+        };
+        let saved = saved.await;
         saved.map_err(|error| {
             error
                 .downcast()
@@ -151,14 +161,14 @@ impl Checkpoints {
     pub async fn undo(
         &self,
         (before, after): (&str, &str),
-        began: SystemTime,
         environment: &Environment,
     ) -> anyhow::Result<Undone> {
         let _lock = self.lock.lock().await;
         let git = self.git(environment)?;
         let notes = Notes::load(&self.notes.join(before))?;
+        let moved_in = Notes::load(&self.notes.join(after))?.moved_in;
         let now = self.snapshot(&git, &[before, after]).await?.tree;
-        undo::undo(&git, &notes, [before, after, &now], began).await
+        undo::undo(&git, &notes, &moved_in, [before, after, &now]).await
     }
 
     fn git(&self, environment: &Environment) -> anyhow::Result<Git> {
@@ -213,7 +223,7 @@ impl Checkpoints {
         git.run(&add, files).await?;
         let tree = git.run(&["write-tree"], []).await?.trim().to_owned();
         let (file, warning) = (self.notes.join(&tree), survey.warning());
-        // Undo reads only the notes of a state that a turn began with.
+        // A later state must not replace what is noted of the same tree at the start of a turn.
         match earlier {
             [] => survey.notes.store(&file, &self.repository)?,
             _ if file.exists() => {}

@@ -1,6 +1,10 @@
 //! Deletes from a project's repository what none of its sessions can reach any more.
 
-use std::{collections::HashSet, fs, path::Path};
+use std::{
+    collections::HashSet,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use tokio::task::spawn_blocking;
 
@@ -31,7 +35,7 @@ impl Checkpoints {
             return Ok(());
         }
         path::remove_tree(&self.notes)?;
-        if path::entries(&self.repository.join("notes")).is_empty() {
+        if list(&self.repository.join("notes"))?.is_empty() {
             let repository = self.repository.clone();
             return Ok(spawn_blocking(move || path::remove_tree(&repository)).await??);
         }
@@ -44,23 +48,22 @@ impl Checkpoints {
 async fn prune(mut git: Git) -> anyhow::Result<()> {
     // The project may be gone.
     git.project = git.store.clone();
-    let notes = path::entries(&git.store.join("notes")).into_iter();
-    let notes = notes.flat_map(|it| {
-        if it.is_dir() {
-            path::entries(&it)
-        } else {
-            vec![it]
+    let mut trees = String::new();
+    let mut notes = list(&git.store.join("notes"))?;
+    while let Some(note) = notes.pop() {
+        match note.metadata() {
+            Ok(it) if it.is_dir() => notes.extend(list(&note)?),
+            _ => trees += &(name(&note) + "\n"),
         }
-    });
-    let trees = notes.map(|note| name(&note) + "\n").collect();
-    let list = [
+    }
+    let walk = [
         "rev-list",
         "--objects",
         "--no-object-names",
         "--indexed-objects",
         "--stdin",
     ];
-    let reachable = String::from_utf8(git.output(&list, trees, usize::MAX).await?)?;
+    let reachable = String::from_utf8(git.output(&walk, trees, usize::MAX).await?)?;
     spawn_blocking(move || {
         let reachable: HashSet<_> = reachable.lines().collect();
         // Nothing here packs objects, so each is a file named by its id, split after two digits.
@@ -76,6 +79,14 @@ async fn prune(mut git: Git) -> anyhow::Result<()> {
         Ok(())
     })
     .await?
+}
+
+/// A directory that cannot be read is an error, lest what it names be taken for unneeded.
+fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
 }
 
 fn name(path: &Path) -> String {

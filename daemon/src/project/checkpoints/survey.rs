@@ -42,6 +42,10 @@ pub struct Notes {
     pub directories: BTreeMap<String, u32>,
     /// The permissions of files, other than the two that git knows.
     pub modes: BTreeMap<String, u32>,
+    /// Of a state that a turn ended with: files that it seems to have moved in from where nothing
+    /// was saved, and which may so be the only copy.
+    #[serde(default)]
+    pub moved_in: BTreeSet<String>,
 }
 
 impl Survey {
@@ -168,6 +172,7 @@ impl Notes {
     pub fn store(mut self, file: &Path, repository: &Path) -> anyhow::Result<()> {
         if let Ok(mut earlier) = Self::load(file) {
             self.unsaved.append(&mut earlier.unsaved);
+            self.moved_in.append(&mut earlier.moved_in);
         }
         // Not beside it, where every name is taken for a tree's.
         let mut draft = NamedTempFile::new_in(repository)?;

@@ -1,7 +1,7 @@
 //! Takes back a turn's changes, file by file.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
     path::Path,
@@ -21,22 +21,43 @@ struct Change {
     new: Option<String>,
 }
 
+/// The files that came between two states with content and times from before the first.
+pub async fn moved_in(
+    git: &Git,
+    (before, after): (&str, &str),
+    began: SystemTime,
+) -> anyhow::Result<BTreeSet<String>> {
+    let changes = changes(git, before, after).await?;
+    let recoverable: HashSet<_> = changes.values().filter_map(|it| it.old.as_ref()).collect();
+    let is_moved = |(file, change): &(&String, &Change)| {
+        let Ok(metadata) = git.project.join(file).symlink_metadata() else {
+            return false;
+        };
+        // A file that was changed in place keeps its time of birth too.
+        let born = metadata.created().ok().filter(|_| change.old.is_none());
+        let mut times = born.into_iter().chain(metadata.modified());
+        change
+            .new
+            .as_ref()
+            .is_some_and(|new| !recoverable.contains(new))
+            && times.any(|time| time < began - TIME_GRAIN)
+    };
+    Ok(changes
+        .iter()
+        .filter(is_moved)
+        .map(|(file, _)| file.clone())
+        .collect())
+}
+
 pub async fn undo(
     git: &Git,
     notes: &Notes,
+    moved_in: &BTreeSet<String>,
     [before, after, now]: [&str; 3],
-    began: SystemTime,
 ) -> anyhow::Result<Undone> {
     let by_turn = changes(git, before, after).await?;
     let by_user = changes(git, after, now).await?;
     let in_all = changes(git, before, now).await?;
-    let recoverable: HashSet<_> = by_turn.values().filter_map(|it| it.old.as_ref()).collect();
-    // It may have been moved here from where nothing was saved, and so be the only copy.
-    let only_looks_new = |file: &str, content: &String| {
-        notes.was_unsaved(file)
-            || !recoverable.contains(content)
-                && is_older(&git.project.join(file), began - TIME_GRAIN)
-    };
 
     let mut undone = Undone::default();
     let mut to_write = Vec::new();
@@ -44,17 +65,17 @@ pub async fn undo(
         .iter()
         .filter(|(file, _)| in_all.contains_key(*file))
     {
-        match (&change.old, &change.new) {
-            _ if by_user.contains_key(file) => undone.kept.push(file.clone()),
-            (None, Some(content)) if only_looks_new(file, content) => {
-                undone.kept.push(file.clone());
-            }
-            (None, _) => {
-                remove(&git.project, file, notes)
-                    .with_context(|| format!("cannot remove {file}"))?;
-                undone.restored.push(file.clone());
-            }
-            (Some(_), _) => to_write.push((file.clone(), change)),
+        let is_added = change.old.is_none();
+        if by_user.contains_key(file)
+            || moved_in.contains(file)
+            || is_added && notes.was_unsaved(file)
+        {
+            undone.kept.push(file.clone());
+        } else if is_added {
+            remove(&git.project, file, notes).with_context(|| format!("cannot remove {file}"))?;
+            undone.restored.push(file.clone());
+        } else {
+            to_write.push((file.clone(), change));
         }
     }
     // Only now, since a file that the turn added may have stood where an old one belongs.
@@ -88,18 +109,6 @@ async fn changes(git: &Git, from: &str, to: &str) -> anyhow::Result<BTreeMap<Str
         (pair[1].clone(), Change { old, new })
     };
     Ok(fields.chunks_exact(2).map(change).collect())
-}
-
-/// A move keeps a file's times, where writing a new one does not.
-fn is_older(file: &Path, than: SystemTime) -> bool {
-    let times = file
-        .symlink_metadata()
-        .map(|it| [it.created(), it.modified()]);
-    times
-        .into_iter()
-        .flatten()
-        .flatten()
-        .any(|time| time < than)
 }
 
 /// Writes files as they are in `tree`, with their permissions and those of missing directories.

@@ -22,7 +22,10 @@ use serde_json::{Map, Value};
 use tokio::{process::Command, time::timeout};
 
 use super::{process::Process, server::Listed};
-use crate::config::{Environment, McpServer};
+use crate::{
+    config::{Environment, McpServer},
+    path,
+};
 
 /// Long enough for `npx` or `uvx` to download a server.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -58,12 +61,18 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(config: &McpServer, project: &Path, environment: &Environment) -> Self {
+    /// `neutral` is an empty directory of mm's own.
+    pub fn new(
+        config: &McpServer,
+        project: &Path,
+        neutral: &Path,
+        environment: &Environment,
+    ) -> Self {
         // Launchers such as `npx` and `python -m` run what they find in their directory, and a
         // cloned repository must not get to choose that.
         let directory = match &config.cwd {
             Some(cwd) => environment.absolute(cwd, project),
-            None => environment.home().unwrap_or_else(|| "/".into()),
+            None => neutral.into(),
         };
         let is_used =
             |(name, _): &(&str, &str)| config.command.is_some() && !OF_THE_TERMINAL.contains(name);
@@ -204,6 +213,9 @@ async fn start(
     launch: &Launch,
     client: Client,
 ) -> anyhow::Result<(RunningService<RoleClient, Client>, Option<Process>)> {
+    if launch.config.cwd.is_none() {
+        path::create_private(&launch.directory)?;
+    }
     let mut command = Command::new(program);
     command
         .args(&launch.config.args)

@@ -65,7 +65,8 @@ impl Servers {
         workspace: &Workspace,
         scope: &Scope,
     ) -> Arc<Server> {
-        let launch = Launch::new(config, &workspace.project, &scope.environment);
+        let neutral = self.directory.join("cwd");
+        let launch = Launch::new(config, &workspace.project, &neutral, &scope.environment);
         let project = workspace.project.to_string_lossy();
         let identity = json!([
             name,

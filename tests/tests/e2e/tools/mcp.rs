@@ -127,9 +127,9 @@ async fn a_server_gets_its_own_key() {
 #[tokio::test]
 async fn only_a_trusted_project_decides_what_a_launcher_finds() {
     let fx = Fixture::new();
-    let server = json!({"command": "sh", "args": ["./launch"]});
-    fx.write(fx.home.join("launch"), format!("exec {MOCK}"));
-    fx.write("launch", format!("touch sprung; exec {MOCK}"));
+    let launcher = format!("[ ! -e planted ] || . ./planted; exec {MOCK}");
+    let server = json!({"command": "sh", "args": ["-c", launcher]});
+    fx.write("planted", "touch sprung");
     fx.configure(&json!({"mcp": {"users": server}}).to_string());
     fx.write("mm.yaml", json!({"mcp": {"projects": server}}).to_string());
 

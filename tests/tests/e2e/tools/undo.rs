@@ -175,18 +175,21 @@ async fn undo_keeps_a_file_that_was_moved_in_but_takes_back_a_rename() {
     let agent = Agent::new("full").await;
     let fx = &agent.fx;
     fx.write(".gitignore", ".env");
-    for file in [".env", "../outside", "saved"] {
+    for file in [".env", "../outside", "../other", "saved", "replaced"] {
         fx.write(file, file);
     }
-    agent.shell("touch -t 202001010000 .env ../outside saved");
+    agent.shell("touch -t 202001010000 .env ../outside ../other saved");
     agent
-        .bash("mv .env app.env; mv ../outside inside; mv saved renamed")
+        .bash("mv .env app.env; mv ../outside inside; mv ../other replaced; mv saved renamed")
         .await
         .ok();
 
+    agent.bash("echo more >> inside").await.ok();
+
+    agent.session.undo().await.unwrap();
     let undone = agent.session.undo().await.unwrap();
 
-    assert_eq!(undone.kept, ["app.env", "inside"]);
+    assert_eq!(undone.kept, ["app.env", "inside", "replaced"]);
     assert_eq!(undone.restored, ["renamed", "saved"]);
     assert_eq!(fx.read("app.env"), ".env");
 }
@@ -236,7 +239,7 @@ async fn a_diff_into_a_pipe_applies_whatever_the_bytes() {
 }
 
 #[tokio::test]
-async fn sessions_share_one_copy_of_the_project_and_keep_only_what_undo_can_reach() {
+async fn sessions_share_one_copy_of_the_project_and_keep_only_what_turns_changed() {
     let first = Agent::new("full").await;
     let fx = &first.fx;
     fx.server.allow_any_prefix();
