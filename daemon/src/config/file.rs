@@ -182,17 +182,27 @@ fn parse(path: &Path, text: &str) -> Result<Layer> {
                           an environment variable and name that variable in `api_key_env`";
             return fault(path, advice);
         }
-        match text.lines().position(|line| line.contains('\u{a0}')) {
-            Some(index) => fault(
-                path,
-                format!("{message}; line {} has a no-break space", index + 1),
-            ),
+        let mut lines = (1..).zip(text.lines());
+        match lines.find_map(|(number, line)| Some((number, unseen_mistake(line)?))) {
+            Some((number, what)) => fault(path, format!("{message}; line {number} has {what}")),
             None => fault(path, message),
         }
     })?;
     let layer = layer.unwrap_or_default();
     layer.check().map_err(|problem| fault(path, problem))?;
     Ok(layer)
+}
+
+/// What comes with text that was copied from a page, and the parser has no words for.
+fn unseen_mistake(line: &str) -> Option<&'static str> {
+    let mistakes = [
+        (line.contains('\u{a0}'), "a no-break space"),
+        (line.starts_with('\t'), "a tab, where YAML needs spaces"),
+        (line.starts_with("```"), "a Markdown fence"),
+    ];
+    mistakes
+        .into_iter()
+        .find_map(|(is_there, what)| is_there.then_some(what))
 }
 
 fn fault(path: &Path, problem: impl std::fmt::Display) -> Error {
@@ -230,6 +240,8 @@ mod tests {
             ("profiles: {a: {api_key: secret}}", "api_key_env"),
             ("api_key_env: sk-secret", "the name of a variable"),
             ("mode:\u{a0}full", "line 1 has a no-break space"),
+            ("sandbox:\n\tnetwork: true", "line 2 has a tab"),
+            ("```yaml\nmode: full\n```", "line 1 has a Markdown fence"),
             ("context_window: 32k", "such as 32768"),
             ("modle: x", "unknown field `modle`"),
             ("mode: yolo", "ask, auto or full"),

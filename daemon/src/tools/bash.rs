@@ -171,7 +171,8 @@ pub async fn run(
     tokio::spawn(async move { tokio::join!(reader.read_to_end(), child.wait()) });
 
     let failed = timed_out || status.is_some_and(|status| !status.success());
-    let is_blocked = job.sandbox.is_some() && failed && sandbox::seems_to_have_blocked(&printed);
+    let may_be_blocked = job.sandbox.is_some() && failed;
+    let refusal = may_be_blocked.then(|| sandbox::refusal(&printed)).flatten();
     let text = match (printed.trim_end(), notes.trim_start()) {
         ("", "") => "[No output]".into(),
         ("", notes) => notes.into(),
@@ -179,7 +180,7 @@ pub async fn run(
     };
     Ok(Output {
         failed,
-        outside: is_blocked.then(|| job.outside()),
+        outside: refusal.map(|line| job.outside(line)),
         ..text.into()
     })
 }
@@ -213,12 +214,13 @@ impl Job {
         }
     }
 
-    fn outside(mut self) -> Action {
+    fn outside(mut self, refusal: &str) -> Action {
+        let said: String = refusal.trim().chars().take(200).collect();
         self.sandbox = None;
         Action {
-            approval: policy::ask_each_time(
-                "the sandbox seems to have blocked it, and this runs it again outside",
-            ),
+            approval: policy::ask_each_time(&format!(
+                "this runs it again outside the sandbox, which seems to have blocked it: {said}"
+            )),
             ..self.into_action()
         }
     }

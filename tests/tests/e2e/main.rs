@@ -8,6 +8,7 @@ mod cli;
 mod compaction;
 mod crashes;
 mod dead_ends;
+mod editor;
 mod faults;
 mod forgiving;
 mod gateway;

@@ -97,9 +97,12 @@ pub fn exec(arguments: Arguments) -> anyhow::Error {
     anyhow::Error::new(error).context(format!("cannot run {}", program.display()))
 }
 
-pub(super) fn seems_to_have_blocked(output: &str) -> bool {
-    let output = output.to_lowercase();
-    SIGNS.iter().any(|sign| output.contains(sign))
+/// The first line of the output that looks like the sandbox's doing.
+pub(super) fn refusal(output: &str) -> Option<&str> {
+    output.lines().find(|line| {
+        let line = line.to_lowercase();
+        SIGNS.iter().any(|sign| line.contains(sign))
+    })
 }
 
 impl Policy {

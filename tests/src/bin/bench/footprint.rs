@@ -152,19 +152,25 @@ async fn long_run() -> Result<()> {
     fixture.server.set(|options| options.window = 8192);
     let client = fixture.start().await;
     let daemon = Process::of(&fixture)?;
+    let row = |label: &str| {
+        let (memory, threads) = (daemon.status("VmRSS")? / 1024.0, daemon.status("Threads")?);
+        anyhow::Ok(format!(
+            "{label} | {memory:.1} | {} | {threads}",
+            daemon.open_files()?
+        ))
+    };
     let mut rows = Vec::new();
     for turn in 1..=10_000 {
         let session = client.session(&format!("session{}", turn % 100)).await;
         session.turn(QUESTION).await.completed();
         if [100, 1000, 2500, 5000, 7500, 10_000].contains(&turn) {
-            let memory = daemon.status("VmRSS")? / 1024.0;
-            rows.push(format!(
-                "{turn} | {memory:.1} | {} | {}",
-                daemon.open_files()?,
-                daemon.status("Threads")?
-            ));
+            rows.push(row(&turn.to_string())?);
         }
     }
+    while client.status().await.loaded_sessions > 0 {
+        tokio::time::sleep(IDLE).await;
+    }
+    rows.push(row("once no session is in memory")?);
     table::print(
         "Turns over 100 sessions | Daemon's memory, MiB | Open files | Threads",
         rows,

@@ -158,7 +158,7 @@ async fn a_blocked_command_runs_outside_once_approved() {
         fx.server.script([touch, text("Done.")]);
         let turn = session.ask("Go.").await;
         let (approval, asked) = follower.approval().await;
-        assert_contains!(asked.reason, "sandbox");
+        assert_contains!(asked.reason, "Permission denied");
         assert!(asked.rules.is_empty());
 
         session.approve(approval, decision).await.unwrap();
