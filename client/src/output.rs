@@ -1,6 +1,9 @@
 //! Small things that commands print. Unlike `println!`, they report a closed pipe as an error.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    iter::{repeat, repeat_n},
+};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -8,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     json::escape_controls,
-    render::{BOLD, Line, Output, PLAIN, Span, layout, paint::Size, safe},
+    render::{BOLD, Output, PLAIN, Span, layout, paint::Size, safe},
 };
 
 /// A remark on stderr, for people.
@@ -36,31 +39,40 @@ pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result<()> {
-    let measured = |cell: String| {
-        let width = if cell.is_ascii() {
-            cell.len()
-        } else {
-            cell.width()
-        };
-        (cell, width)
-    };
-    let mut cells = vec![heading.map(|cell| measured(cell.into()))];
-    cells.extend(rows.map(|row| row.map(|cell| measured(safe::line(&cell)))));
-    let widest = |column: usize| cells.iter().map(|row| row[column].1).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(widest);
-    let terminal = io::IsTerminal::is_terminal(&io::stdout()).then(|| Size::of(io::stdout()));
-    let lines = cells.iter().enumerate().map(|(index, row)| {
-        let mut text = String::with_capacity(widths.iter().sum::<usize>() + 2 * N);
-        for ((cell, width), widest) in row.iter().zip(widths) {
+    let mut widths = [0; N];
+    let mut cells = Vec::with_capacity(rows.size_hint().0 + 1);
+    for mut row in [heading.map(String::from)].into_iter().chain(rows) {
+        for (cell, widest) in row.iter_mut().zip(&mut widths) {
+            if !safe::is_plain(cell) {
+                *cell = safe::line(cell);
+            }
+            *widest = width(cell).max(*widest);
+        }
+        cells.push(row);
+    }
+    let mut text = String::new();
+    for row in &cells {
+        for (cell, widest) in row.iter().zip(widths) {
             text += cell;
-            text.extend(std::iter::repeat_n(' ', widest - width + 2));
+            text.extend(repeat_n(' ', widest - width(cell) + 2));
         }
-        text.truncate(text.trim_end().len());
-        let span = Span::styled(text, if index == 0 { BOLD } else { PLAIN });
-        match terminal {
-            Some(size) => layout::clip(vec![span], size.columns),
-            None => Line::from(span),
-        }
-    });
-    Ok(Output::stdout().lines(lines.collect())?)
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    if !io::stdout().is_terminal() {
+        return exact(text);
+    }
+    let columns = Size::of(io::stdout()).columns;
+    let styles = [BOLD].into_iter().chain(repeat(PLAIN));
+    let line =
+        |(row, style): (&str, _)| layout::clip(vec![Span::styled(row.to_owned(), style)], columns);
+    Ok(Output::stdout().lines(text.lines().zip(styles).map(line).collect())?)
+}
+
+fn width(cell: &str) -> usize {
+    if cell.is_ascii() {
+        cell.len()
+    } else {
+        cell.width()
+    }
 }

@@ -128,6 +128,7 @@ impl Context {
 
 fn last_used(session: &Session) -> String {
     let age = Timestamp::now().duration_since(json::time(session.update_time_ms));
-    let words = usage::duration(age.as_secs().try_into().unwrap_or(0));
-    format!("{} ago", words.split(' ').next().unwrap_or_default())
+    let mut words = usage::duration(age.as_secs().try_into().unwrap_or(0));
+    words.truncate(words.find(' ').unwrap_or(words.len()));
+    words + " ago"
 }

@@ -38,14 +38,11 @@ pub fn text(text: &str) -> String {
 
 /// Like [`text`], on one line: each run of white space becomes one space.
 pub fn line(line: &str) -> String {
-    if is_plain(line) && line.trim() == line && !line.contains("  ") {
-        return line.into();
-    }
     text(line).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// Printable ASCII, which most text is, and which needs no closer look.
-pub(super) fn is_plain(text: &str) -> bool {
+pub fn is_plain(text: &str) -> bool {
     text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
 }
 

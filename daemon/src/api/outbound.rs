@@ -1,5 +1,7 @@
 //! From the daemon's own types to protobuf.
 
+use std::sync::Arc;
+
 use mm_proto::v1::{self as pb, event::Kind, follow_response};
 
 use crate::{
@@ -34,13 +36,14 @@ pub fn item(item: Item) -> pb::FollowResponse {
             call_id,
             text,
         }),
-        Item::Status(status) => follow_response::Item::Session(session(&status)),
+        Item::Status(status) => follow_response::Item::Session(session(status)),
     };
     pb::FollowResponse { item: Some(item) }
 }
 
-pub fn session(status: &Status) -> pb::Session {
-    let (row, digest) = (&status.row, &status.row.digest);
+pub fn session(status: Arc<Status>) -> pb::Session {
+    let status = Arc::unwrap_or_clone(status);
+    let digest = &status.row.digest;
     let state = match () {
         () if status.approval.is_some() => pb::SessionState::NeedsApproval,
         () if status.is_busy() => pb::SessionState::Running,
@@ -53,20 +56,21 @@ pub fn session(status: &Status) -> pb::Session {
         question: Some(question(waiting.question.label.clone())),
         held: waiting.held,
     });
+    let row = status.row;
     pb::Session {
-        id: row.id.clone(),
-        name: row.name.clone(),
-        title: digest.title.clone(),
+        id: row.id,
+        name: row.name,
+        title: row.digest.title,
         directory: row.directory.to_string_lossy().into(),
-        profile: digest.profile.clone(),
-        model: digest.model.clone(),
+        profile: row.digest.profile,
+        model: row.digest.model,
         create_time_ms: row.created_ms,
-        update_time_ms: digest.updated_ms,
-        last_event: digest.last_event,
+        update_time_ms: row.digest.updated_ms,
+        last_event: row.digest.last_event,
         state: state.into(),
         turn: status.turn.unwrap_or(0),
         activity: status.activity.as_ref().map(activity),
-        clients: status.clients.clone(),
+        clients: status.clients,
         queue: queue.collect(),
         approval: status.approval.unwrap_or(0),
         context_tokens: status.tokens,

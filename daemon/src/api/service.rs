@@ -121,11 +121,7 @@ impl AgentService for Api {
         let statuses = self
             .sessions
             .list(text(request.directory).as_deref().map(Path::new))?;
-        let sessions = statuses
-            .iter()
-            .take(limit)
-            .map(|it| outbound::session(it))
-            .collect();
+        let sessions = statuses.take(limit).map(outbound::session).collect();
         reply(pb::ListSessionsResponse { sessions })
     }
 
@@ -135,7 +131,7 @@ impl AgentService for Api {
     ) -> Reply<pb::SearchSessionsResponse> {
         let found = self.sessions.search(request.into_inner().text).await?;
         let matches = found.into_iter().map(|found| pb::SearchMatch {
-            session: Some(outbound::session(&self.sessions.status(found.session))),
+            session: Some(outbound::session(self.sessions.status(found.session))),
             event: found.event,
             excerpt: found.excerpt,
         });
@@ -464,7 +460,7 @@ impl Api {
 }
 
 fn describe(session: &Session) -> pb::Session {
-    outbound::session(&session.workspace.journal.status())
+    outbound::session(session.workspace.journal.status())
 }
 
 /// Keeps a session in memory while a client follows it.

@@ -144,15 +144,16 @@ impl Sessions {
     }
 
     /// The most recently used first, without those that were opened and left at once.
-    pub fn list(&self, directory: Option<&Path>) -> Result<Vec<Arc<Status>>> {
+    pub fn list(
+        &self,
+        directory: Option<&Path>,
+    ) -> Result<impl Iterator<Item = Arc<Status>> + use<'_>> {
         let directory =
             directory.map(|path| fs::canonicalize(path).unwrap_or_else(|_| path.into()));
         let directory = directory.as_deref().map(Path::to_string_lossy);
         let rows = self.services.store.sessions(directory.as_deref())?;
         let statuses = rows.into_iter().map(|row| self.status(row));
-        Ok(statuses
-            .filter(|it| !it.row.is_blank() || !it.clients.is_empty())
-            .collect())
+        Ok(statuses.filter(|it| !it.row.is_blank() || !it.clients.is_empty()))
     }
 
     pub async fn search(&self, text: String) -> Result<Vec<Found>> {

@@ -85,7 +85,7 @@ impl Store {
             statement.query_map([directory], read_row)?.collect()
         })?;
         // SQLite's sorter would copy each row.
-        rows.sort_by_key(|row| Reverse((row.digest.updated_ms, row.key)));
+        rows.sort_unstable_by_key(|row| Reverse((row.digest.updated_ms, row.key)));
         Ok(rows)
     }
 
