@@ -16,15 +16,9 @@ pub fn resolve(name: &str, directory: &Path) -> PathBuf {
 }
 
 pub fn with_tilde(path: &str) -> String {
-    match HOME
-        .as_ref()
-        .and_then(|home| Path::new(path).strip_prefix(home).ok())
-    {
-        Some(rest) => Path::new("~")
-            .join(rest)
-            .to_string_lossy()
-            .trim_end_matches('/')
-            .into(),
-        None => path.into(),
+    let home = HOME.as_ref().and_then(|home| home.to_str());
+    match home.and_then(|home| path.strip_prefix(home.trim_end_matches('/'))) {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => ["~", rest].concat(),
+        _ => path.into(),
     }
 }

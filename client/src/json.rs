@@ -66,8 +66,7 @@ pub fn session_line(it: &Session) -> Value {
 
 pub fn state(session: &Session) -> String {
     let name = session.state().as_str_name();
-    name.trim_start_matches("SESSION_STATE_")
-        .to_ascii_lowercase()
+    name["SESSION_STATE_".len()..].to_ascii_lowercase()
 }
 
 pub fn session(session: &Session) -> Value {

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const ROUNDS: usize = 15;
+/// For the large store, where differences of a millisecond count.
+const STORE_ROUNDS: usize = 101;
 const IDLE: Duration = Duration::from_secs(10);
 const QUESTION: &str = "Say hello.";
 
@@ -117,7 +119,7 @@ async fn large_store() -> Result<()> {
         &["ask", "-s", "long", QUESTION],
     ];
     let mut times = commands.map(|_| [Vec::new(), Vec::new()]);
-    for _ in 0..ROUNDS {
+    for _ in 0..STORE_ROUNDS {
         for (store, fixture) in stores.iter().enumerate() {
             fixture.terminate().await;
             for (command, times) in commands.iter().zip(&mut times) {

@@ -58,7 +58,8 @@ async fn watchers() -> Result<()> {
     let fixture = Fixture::new();
     let tokens: Vec<_> = (0..WATCHED_TOKENS).map(word).collect();
     let (reply, gates) = gated(Reply::new(), &tokens);
-    fixture.server.script([reply]);
+    // If the answer ended, its last token could come with the event and not as a delta.
+    fixture.server.script([reply.hold(&Gate::new())]);
     let session = fixture.session("watched").await;
     let mut watchers = Vec::new();
     for _ in 0..WATCHERS {
