@@ -91,10 +91,9 @@ impl Follower {
                 return Ok(Some(Item::Event(record)));
             }
             let after = self.seen.cursor.after;
-            let behind = {
+            let last = {
                 let live = self.live.borrow_and_update();
                 let last = live.status.row.digest.last_event;
-                // A page can be ahead of `live`, whose deltas are then those of an ended answer.
                 if after == last
                     && let Some(item) = self.seen.news(&live)
                 {
@@ -103,11 +102,13 @@ impl Follower {
                 match &live.closed {
                     Some(reason @ Error::NotFound(_)) => return Err(reason.clone()),
                     Some(reason) if after >= last => return Err(reason.clone()),
-                    _ => after < last,
+                    _ => last,
                 }
             };
-            if behind {
-                let page = self.journal.store.events_after(self.journal.key, after)?;
+            if after < last {
+                let mut page = self.journal.store.events_after(self.journal.key, after)?;
+                // The store can be ahead, and a client that has an event must find the status to match.
+                page.retain(|record| record.number <= last);
                 if page.is_empty() {
                     return Err(Error::no_session(&self.journal.id));
                 }

@@ -5,6 +5,7 @@ use mm_tests::{
     Fixture, Gate, Gateway, MODEL, Reply, Session, assert_contains, binary, json, text, within,
 };
 use reqwest::Method;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpStream;
 use tonic::Code;
 
@@ -14,6 +15,10 @@ const MIB: usize = 1 << 20;
 
 /// The kernel ends the daemon once it takes more than 400 MiB or 30 s, and the test then fails.
 async fn capped(fx: &Fixture) -> Session {
+    // The tests themselves hold hundreds of sockets, beside all other tests.
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    _ = setrlimit(Resource::Nofile, files);
     let mut command = fx.command("sh");
     command.args([
         "-ec",

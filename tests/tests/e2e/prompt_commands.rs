@@ -217,18 +217,23 @@ async fn leaving_removes_a_session_only_if_it_is_unnamed_and_empty() {
     }
 }
 
+/// Enters a command and a question while an earlier command holds both up.
+async fn ask_ahead_of(fx: &Fixture, tty: &mut Terminal, command: &str) {
+    tty.enter("!until [ -e go ]; do sleep 0.01; done");
+    tty.enter(command);
+    tty.enter("Second question");
+    tty.press("typed");
+    tty.shows("typed").await;
+    fx.write("go", "");
+}
+
 #[tokio::test]
 async fn a_question_typed_ahead_of_a_move_goes_to_the_new_session() {
     let fx = Fixture::new();
     let mut tty = after_one_turn(&fx).await;
     fx.server.script([text("In the copy.")]);
 
-    tty.enter("!until [ -e go ]; do sleep 0.01; done");
-    tty.enter("/fork copy");
-    tty.enter("Second question");
-    tty.press("typed");
-    tty.shows("typed").await;
-    fx.write("go", "");
+    ask_ahead_of(&fx, &mut tty, "/fork copy").await;
 
     tty.shows("In the copy.").await;
     assert_lacks!(
@@ -244,12 +249,7 @@ async fn a_question_typed_ahead_of_a_move_that_fails_comes_back() {
     let fx = Fixture::new();
     let mut tty = after_one_turn(&fx).await;
 
-    tty.enter("!until [ -e go ]; do sleep 0.01; done");
-    tty.enter("/resume nosuch");
-    tty.enter("Second question");
-    tty.press("typed");
-    tty.shows("typed").await;
-    fx.write("go", "");
+    ask_ahead_of(&fx, &mut tty, "/resume nosuch").await;
 
     tty.shows("┃ Second question").await;
     assert_eq!(fx.server.requests().len(), 1);
