@@ -70,7 +70,9 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
             let title = format!("*Compacted from {before} to {after} tokens.*");
             vec![title, quoted(&it.summary)]
         }
-        Kind::Undone(it) => vec!["*Undone:*".into(), fenced("", &it.restored.join("\n"))],
+        Kind::Undone(it) | Kind::Redone(it) => {
+            vec!["*Undone:*".into(), fenced("", &it.restored.join("\n"))]
+        }
         Kind::Notice(it) => vec![quoted(&it.text)],
         Kind::TurnEnded(it) => vec![quoted(&it.message)],
         Kind::Queued(_)

@@ -193,7 +193,7 @@ pub fn body(kind: &Kind) -> (&'static str, Value) {
                 "failed": it.failed,
             }),
         ),
-        Kind::Undone(it) => (
+        Kind::Undone(it) | Kind::Redone(it) => (
             "undone",
             json!({
                 "undone_turn": it.turn,

@@ -1,6 +1,7 @@
 //! The daemon behind `mm`: all state and all logic. `docs/architecture.md` is the map.
 
 mod api;
+mod atomic;
 mod backend;
 mod calls;
 mod chat;
@@ -20,6 +21,7 @@ mod path;
 mod project;
 mod provider;
 mod route;
+mod secrets;
 mod session;
 mod store;
 mod tools;

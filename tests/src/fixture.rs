@@ -170,7 +170,7 @@ impl Fixture {
             name: "test".into(),
             directory: self.project.display().to_string(),
             environment: self.env.clone().into_iter().collect(),
-            overrides: None,
+            ..Caller::default()
         };
         Client::new(self.socket(), caller)
     }

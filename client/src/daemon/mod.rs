@@ -101,6 +101,7 @@ impl Daemon {
             name: self.name().into(),
             directory: self.directory().into(),
             environment: as_text.collect(),
+            umask: None,
             overrides: Some(overrides.clone()),
         }
     }

@@ -219,7 +219,7 @@ impl Transcript {
                     .output(&ran.output),
                 );
             }
-            Kind::Undone(undone) => self.undone(undone),
+            Kind::Undone(undone) | Kind::Redone(undone) => self.undone(undone),
         }
     }
 

@@ -25,12 +25,13 @@ impl From<Option<pb::Caller>> for Caller {
     fn from(caller: Option<pb::Caller>) -> Self {
         let caller = caller.unwrap_or_default();
         let overrides = caller.overrides.unwrap_or_default();
+        let environment = match caller.environment.is_empty() {
+            true => Environment::login(),
+            false => caller.environment.into_iter().collect(),
+        };
         Self {
             name: client_name(&caller.name),
-            environment: match caller.environment.is_empty() {
-                true => Environment::login(),
-                false => caller.environment.into_iter().collect(),
-            },
+            environment: environment.with_umask(caller.umask),
             mode: match overrides.mode() {
                 pb::Mode::Unspecified => None,
                 pb::Mode::Ask => Some(Mode::Ask),

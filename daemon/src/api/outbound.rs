@@ -130,6 +130,7 @@ pub fn undone(undone: Undone) -> pb::Undone {
         turn: undone.turn,
         restored: undone.restored,
         kept: undone.kept,
+        ..Default::default()
     }
 }
 

@@ -353,6 +353,10 @@ impl AgentService for Api {
         reply(pb::UndoResponse { undone })
     }
 
+    async fn redo(&self, _: Request<pb::RedoRequest>) -> Reply<pb::RedoResponse> {
+        Err(Error::Blocked("there is nothing to redo".into()).into())
+    }
+
     async fn list_models(
         &self,
         request: Request<pb::ListModelsRequest>,

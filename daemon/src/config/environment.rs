@@ -1,4 +1,4 @@
-//! A client's environment variables.
+//! A client's environment variables and umask.
 
 use std::{
     collections::BTreeMap,
@@ -12,22 +12,36 @@ use crate::path;
 
 /// Held in memory only. It may hold keys, so it does not print them.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Environment(Arc<BTreeMap<String, String>>);
+pub struct Environment {
+    variables: Arc<BTreeMap<String, String>>,
+    umask: Option<u32>,
+}
 
 impl Environment {
     /// An empty value counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
-        let value = self.0.get(name)?;
+        let value = self.variables.get(name)?;
         (!value.is_empty()).then_some(value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (&**name, &**value))
+        self.variables
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
     }
 
     pub fn without(&self, names: &[String]) -> Self {
         let kept = |(name, _): &(&str, &str)| !names.iter().any(|other| other == name);
-        self.iter().filter(kept).collect()
+        Self::from_iter(self.iter().filter(kept)).with_umask(self.umask)
+    }
+
+    pub fn with_umask(self, umask: Option<u32>) -> Self {
+        Self { umask, ..self }
+    }
+
+    /// The permissions that new files do not get.
+    pub fn umask(&self) -> u32 {
+        self.umask.unwrap_or(0o022) & 0o777
     }
 
     /// For a caller that brings none: who the daemon's user is, and where programs and settings are.
@@ -78,14 +92,15 @@ impl Environment {
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(variables: I) -> Self {
         let variables = variables.into_iter();
-        Self(Arc::new(
-            variables.map(|(k, v)| (k.into(), v.into())).collect(),
-        ))
+        Self {
+            variables: Arc::new(variables.map(|(k, v)| (k.into(), v.into())).collect()),
+            umask: None,
+        }
     }
 }
 
 impl fmt::Debug for Environment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Environment({} variables)", self.0.len())
+        write!(f, "Environment({} variables)", self.variables.len())
     }
 }

@@ -19,7 +19,11 @@ pub use sessions::{Digest, Row};
 use crate::error::{Error, Result};
 
 /// Entry N takes a database from format version N to N + 1. Released entries never change.
-const MIGRATIONS: &[&str] = &[include_str!("schema.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("schema.sql"),
+    // Format 2 has the same tables, and events that a reader of format 1 does not know.
+    "",
+];
 
 pub struct Store {
     path: PathBuf,

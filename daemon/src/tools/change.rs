@@ -1,9 +1,7 @@
 //! The `write` and `edit` tools. Both work out a file's new content, and then swap it in whole.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    fs, io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -17,7 +15,7 @@ use super::{
     Action, Output, Scope, Work, policy, read::binary_kind, replace::replace, rule::Access,
     workspace::Workspace,
 };
-use crate::clip::clip;
+use crate::{atomic, clip::clip};
 
 pub const BOM: &[u8] = "\u{feff}".as_bytes();
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -178,7 +176,7 @@ impl Job {
         diff((&before, &after), (old_name, name))
     }
 
-    pub fn run(self, workspace: &Workspace) -> anyhow::Result<Output> {
+    pub fn run(self, workspace: &Workspace, scope: &Scope) -> anyhow::Result<Output> {
         let name = workspace.shown(&self.path);
         let failed = || format!("Cannot change {name}");
         workspace.confirm(&self.path)?;
@@ -186,28 +184,8 @@ impl Job {
             load(&self.path).with_context(failed)? == self.before,
             "{name} changed while this call waited. Read it again first."
         );
-        swap_in(&self.path, &self.after, 0o666).with_context(failed)?;
+        atomic::write(&self.path, &self.after, scope.environment.umask()).with_context(failed)?;
         workspace.seen.record(&self.path, &self.after);
         Ok(self.report.into())
     }
-}
-
-/// Replaces a file in one step, keeping its mode and, where allowed, its owner.
-pub fn swap_in(path: &Path, content: &[u8], new_mode: u32) -> io::Result<()> {
-    let directory = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
-    fs::create_dir_all(directory)?;
-    let old = fs::metadata(path).ok();
-    let mode = if old.is_some() { 0o600 } else { new_mode };
-    let mut file = tempfile::Builder::new()
-        .prefix(".mm-")
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(directory)?;
-    file.write_all(content)?;
-    if let Some(old) = old {
-        _ = fchown(&file, Some(old.uid()), Some(old.gid()));
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(directory)?.sync_all()
 }

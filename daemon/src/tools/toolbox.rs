@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use tokio::task::spawn_blocking;
+use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -121,6 +121,13 @@ impl Toolbox {
         self.watch.is_open()
     }
 
+    /// Notes that the model has been given this content of a file by other means than a tool.
+    pub fn note_seen(&self, file: &Path, content: &[u8]) {
+        self.workspace
+            .seen
+            .record(&crate::path::real(file), content);
+    }
+
     /// After a compaction, nested `AGENTS.md` files must be told again.
     pub fn forget_instructions(&self) {
         self.instructed.lock().unwrap().clear();
@@ -149,7 +156,8 @@ impl Toolbox {
                 Ok(String::from("Stopped").into())
             }
             Work::Read(job) => self.blocking(scope, move |w, s| job.run(w, s)).await,
-            Work::Change(job) => self.blocking(scope, move |w, _| job.run(w)).await,
+            // A cancel must not leave it running, or its change would come after the checkpoint.
+            Work::Change(job) => block_in_place(|| job.run(workspace, scope)),
             Work::Search(job) => {
                 let cancelled = CancellationToken::new();
                 let _on_drop = cancelled.clone().drop_guard();

@@ -8,45 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 
 use super::{Scope, Shared, seen::Seen};
-use crate::path;
-
-/// Relative to the home directory.
-const CREDENTIALS: &[&str] = &[
-    ".aws",
-    ".azure",
-    ".cache/huggingface/stored_tokens",
-    ".cache/huggingface/token",
-    ".cargo/credentials",
-    ".cargo/credentials.toml",
-    ".config/BraveSoftware",
-    ".config/chromium",
-    ".config/gcloud",
-    ".config/gh",
-    ".config/git/credentials",
-    ".config/google-chrome",
-    ".config/mozilla",
-    ".config/op",
-    ".docker",
-    ".gem/credentials",
-    ".git-credentials",
-    ".gnupg",
-    ".kube",
-    ".local/share/keyrings",
-    ".mozilla",
-    ".netrc",
-    ".npmrc",
-    ".ollama/id_ed25519",
-    ".password-store",
-    ".pgpass",
-    ".pypirc",
-    ".ssh",
-    ".terraform.d/credentials.tfrc.json",
-    ".var/app/org.mozilla.firefox",
-    ".vault-token",
-    "Library/Keychains",
-    "snap/chromium",
-    "snap/firefox",
-];
+use crate::{path, secrets};
 
 /// All its paths are resolved.
 pub struct Workspace {
@@ -94,23 +56,9 @@ impl Workspace {
 
     /// mm's own data and the usual homes of credentials, whether or not they exist.
     pub fn secrets(&self, scope: &Scope) -> Vec<PathBuf> {
-        let home = scope.environment.home();
-        let config = scope.environment.get("XDG_CONFIG_HOME").map(Path::new);
-        let credentials = CREDENTIALS.iter().flat_map(|name| {
-            let moved = config.zip(name.strip_prefix(".config/"));
-            let moved = moved.map(|(config, name)| config.join(name));
-            home.iter().map(move |home| home.join(name)).chain(moved)
-        });
-        // Dotfile managers fill such a directory with links.
-        let with_links = credentials.flat_map(|secret| {
-            let links = path::entries(&secret)
-                .into_iter()
-                .filter(|entry| entry.is_symlink());
-            links.chain([secret])
-        });
-        with_links
-            .chain([scope.config_file.clone()])
-            .map(|secret| path::real(&secret))
+        let credentials = secrets::credentials(&scope.environment).into_iter();
+        credentials
+            .chain([path::real(&scope.config_file)])
             .chain([self.shared.data.clone(), self.shared.logs.clone()])
             .collect()
     }

@@ -17,9 +17,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Launch};
 use crate::{
+    atomic,
     config::McpServer,
     path::create_private,
-    tools::{Scope, change::swap_in, seen::fingerprint, workspace::Workspace},
+    tools::{Scope, seen::fingerprint, workspace::Workspace},
 };
 
 /// How long a question waits for a server that has never listed its tools.
@@ -151,7 +152,7 @@ impl Server {
             let tools = serde_json::to_vec(&self.connect().await?.list().await?)?;
             if fs::read(&self.list_file).ok().as_ref() != Some(&tools) {
                 self.list_file.parent().map(create_private).transpose()?;
-                swap_in(&self.list_file, &tools, 0o600)?;
+                atomic::write(&self.list_file, &tools, 0o077)?;
             }
             anyhow::Ok(())
         };

@@ -1,5 +1,6 @@
 //! The tools, what they may do without asking, and what a project adds to them.
 
+mod arguments;
 mod bash;
 mod files;
 mod mcp;
@@ -8,6 +9,7 @@ mod rules;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod search;
+mod secrets;
 mod undo;
 
 use std::{

@@ -1,0 +1,1 @@
+//! What the user typed, and the history, outlive summaries and failing servers.

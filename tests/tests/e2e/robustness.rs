@@ -1,0 +1,1 @@
+//! Stopped daemons, deep homes, full disks and nested calls.

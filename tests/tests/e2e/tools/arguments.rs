@@ -1,0 +1,1 @@
+//! An argument is used or refused by name.

@@ -1,0 +1,1 @@
+//! Files that hold secrets ask before they are read.
