@@ -3,6 +3,7 @@
 use std::{
     io,
     os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
     pin::pin,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -60,11 +61,15 @@ pub struct Arguments {
     command: String,
     timeout: Option<u64>,
     background: Option<bool>,
+    /// Not in the schema, but models that know other agents send it.
+    workdir: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Job {
     command: String,
+    /// Where it runs, if not in the project's own directory.
+    directory: Option<PathBuf>,
     timeout: Duration,
     background: bool,
     sandbox: Option<sandbox::Policy>,
@@ -92,9 +97,12 @@ pub fn prepare(
         return Ok(Action {
             may_write: false,
             work: Work::Stop(id),
-            ..Job::of_user(&command).into_action()
+            ..Job::of_user(&command).into_action(workspace)
         });
     }
+    let directory = directory(arguments.workdir.as_deref(), workspace, scope)?;
+    let is_outside = |directory: &PathBuf| !directory.starts_with(&workspace.project);
+    let leaves_project = scope.mode != Mode::Full && directory.as_ref().is_some_and(is_outside);
     let sandbox = match scope.mode {
         Mode::Auto => sandbox::Policy::new(workspace, scope)
             .map_err(|why| format!("it would run without the sandbox, because {why}")),
@@ -102,20 +110,39 @@ pub fn prepare(
     };
     let (sandbox, approval) = match sandbox {
         Ok(policy) => (Some(policy), None),
+        Err(reason) if leaves_project => {
+            let reason = format!("{reason}, in a directory outside the project");
+            (None, policy::ask_each_time(&reason))
+        }
         Err(reason) => (None, policy::for_command(&command, reason, scope)),
     };
     let seconds = arguments.timeout.filter(|&seconds| seconds > 0);
     let timeout = seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
     let job = Job {
         command,
+        directory,
         timeout: timeout.min(MAX_TIMEOUT),
         background: arguments.background.unwrap_or(false),
         sandbox,
     };
     Ok(Action {
         approval,
-        ..job.into_action()
+        ..job.into_action(workspace)
     })
+}
+
+fn directory(
+    workdir: Option<&str>,
+    workspace: &Workspace,
+    scope: &Scope,
+) -> anyhow::Result<Option<PathBuf>> {
+    let workdir = workdir.unwrap_or_default();
+    let directory = workspace.resolve(workdir, scope)?;
+    ensure!(
+        directory.is_dir(),
+        "Cannot run in {workdir}: it is not a directory."
+    );
+    Ok((directory != workspace.project).then_some(directory))
 }
 
 pub async fn run(
@@ -124,10 +151,11 @@ pub async fn run(
     scope: &Scope,
     on_output: &(dyn Fn(&str) + Sync),
 ) -> anyhow::Result<Output> {
-    let (mut child, group, pipe) = job.spawn(workspace, scope).with_context(|| {
-        let project = workspace.project.display();
-        format!("Cannot start a shell in {project}")
-    })?;
+    let directory = job.directory.as_ref().unwrap_or(&workspace.project);
+    workspace.confirm(directory)?;
+    let (mut child, group, pipe) = job
+        .spawn(directory, workspace, scope)
+        .with_context(|| format!("Cannot start a shell in {}", directory.display()))?;
     let mut reader = Reader {
         pipe: Some(pipe),
         capture: Capture::new(&workspace.saved_output, scope.output_bytes),
@@ -180,7 +208,7 @@ pub async fn run(
     };
     Ok(Output {
         failed,
-        outside: refusal.map(|line| job.outside(line)),
+        outside: refusal.map(|line| job.outside(line, workspace)),
         ..text.into()
     })
 }
@@ -197,15 +225,20 @@ impl Job {
     pub fn of_user(command: &str) -> Self {
         Self {
             command: command.into(),
+            directory: None,
             timeout: MAX_TIMEOUT,
             background: false,
             sandbox: None,
         }
     }
 
-    fn into_action(self) -> Action {
+    fn into_action(self, workspace: &Workspace) -> Action {
+        let subject = match &self.directory {
+            Some(directory) => format!("(in {}) {}", workspace.shown(directory), self.command),
+            None => self.command.clone(),
+        };
         Action {
-            subject: self.command.clone(),
+            subject,
             path: None,
             diff: None,
             may_write: true,
@@ -214,19 +247,20 @@ impl Job {
         }
     }
 
-    fn outside(mut self, refusal: &str) -> Action {
+    fn outside(mut self, refusal: &str, workspace: &Workspace) -> Action {
         let said: String = refusal.trim().chars().take(200).collect();
         self.sandbox = None;
         Action {
             approval: policy::ask_each_time(&format!(
                 "this runs it again outside the sandbox, which seems to have blocked it: {said}"
             )),
-            ..self.into_action()
+            ..self.into_action(workspace)
         }
     }
 
     fn spawn(
         &self,
+        directory: &Path,
         workspace: &Workspace,
         scope: &Scope,
     ) -> io::Result<(Child, Group, pipe::Receiver)> {
@@ -245,10 +279,11 @@ impl Job {
         let (output, input) = io::pipe()?;
         command
             .args(["-c", "--", &self.command])
-            .current_dir(&workspace.project)
+            .current_dir(directory)
             .stdin(Stdio::null())
             .stdout(input.try_clone()?)
             .stderr(input);
+        process::set_umask(&mut command, scope.environment.umask());
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let (child, group) = Group::spawn(command)?;
         Ok((child, group, output))

@@ -9,7 +9,10 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use rustix::process::{Pid, Signal, kill_process_group, setsid, test_kill_process_group};
+use rustix::{
+    fs::Mode,
+    process::{Pid, Signal, kill_process_group, setsid, test_kill_process_group, umask},
+};
 use tokio::{
     process::{Child, Command},
     time::{sleep, timeout},
@@ -91,6 +94,19 @@ impl Group {
     /// Lets go of a group that has ended, whose id may soon be another's.
     pub fn release(mut self) {
         _ = self.warden.write_all(b"\n");
+    }
+}
+
+/// The daemon's own umask is that of whoever happened to start it.
+pub fn set_umask(command: &mut Command, mask: u32) {
+    let mask = Mode::from_bits_truncate(mask as _);
+    #[expect(unsafe_code, reason = "std has no way to set a child's umask")]
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command.pre_exec(move || {
+            umask(mask);
+            Ok(())
+        });
     }
 }
 

@@ -186,3 +186,40 @@ async fn the_environment_is_the_askers_without_the_key() {
     assert!(used.ok().starts_with("X=new\n"));
     assert_lacks!(used.ok(), "leaked");
 }
+
+#[tokio::test]
+async fn a_command_runs_in_the_directory_that_it_names() {
+    let agent = Agent::new("ask").await;
+    agent.fx.configure("allow: ['bash(rm *)']");
+    agent.shell("mkdir build ../other; touch out build/out ../other/out; ln -s ../other link");
+    let remove = async |workdir| {
+        let arguments = json!({"command": "rm out", "workdir": workdir});
+        agent.call("bash", arguments).await
+    };
+
+    let used = remove("build").await;
+    used.ok();
+    let action = used.0.results()[0].action.as_ref().unwrap();
+    assert_eq!(action.subject, "(in build) rm out");
+    assert!(!agent.fx.exists("build/out"));
+
+    for workdir in ["missing", "out"] {
+        assert_contains!(remove(workdir).await.failed(), "not a directory");
+    }
+    for workdir in ["../other", "link"] {
+        assert_contains!(remove(workdir).await.denied(), "outside the project");
+    }
+    assert!(agent.fx.exists("out") && agent.fx.exists("../other/out"));
+}
+
+#[tokio::test]
+async fn a_command_has_the_askers_umask() {
+    for mode in ["auto", "full"] {
+        let mut agent = Agent::new(mode).await;
+        for (umask, file, expected) in [(0o077, "private", 0o600), (0o002, "shared", 0o664)] {
+            agent.session.client.caller.umask = Some(umask);
+            agent.bash(&format!("touch {file}")).await.ok();
+            assert_eq!(agent.mode(file), expected);
+        }
+    }
+}
