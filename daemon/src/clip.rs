@@ -10,6 +10,15 @@ pub fn clip(text: &str, bytes: usize) -> String {
     })
 }
 
+/// The first few names, and how many more there are.
+pub fn some_names(names: &[String]) -> String {
+    const MOST_NAMED: usize = 30;
+    match names.split_at_checked(MOST_NAMED) {
+        Some((named, more @ [_, ..])) => format!("{} and {} more", named.join(", "), more.len()),
+        _ => names.join(", "),
+    }
+}
+
 /// The start of `head` and the end of `tail` around a note, which is told how many bytes are kept.
 pub fn join_ends(head: &str, tail: &str, bytes: usize, note: impl Fn(usize) -> String) -> String {
     let half = bytes.saturating_sub(note(0).len() + 2) / 2;

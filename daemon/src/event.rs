@@ -52,8 +52,15 @@ pub enum Event {
     },
     /// A note for the model in the middle of a turn.
     Nudged(String),
-    /// A checkpoint of the project: before a turn's first tool that may write, and after that turn.
+    /// Format 1's checkpoint: a git tree, before a turn's first call that may write and after that turn.
     Saved(String),
+    /// A call changed files. The checkpoints have a record of it, unless it is `uncovered`.
+    Changed {
+        /// The number of its `ToolStarted` event.
+        call: u64,
+        /// Why there is no record.
+        uncovered: Option<String>,
+    },
     TurnEnded {
         outcome: Outcome,
         message: String,
@@ -72,6 +79,7 @@ pub enum Event {
         note: String,
     },
     Undone(Undone),
+    Redone(Undone),
     /// The events before this one were copied from another session.
     Forked,
 }
@@ -254,12 +262,20 @@ pub enum Rewrite {
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What an undo or a redo did.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Undone {
     pub turn: u64,
     pub restored: Vec<String>,
+    pub deleted: Vec<String>,
     pub kept: Vec<String>,
+    /// For the user: what else stays.
+    pub notes: Vec<String>,
+    /// For the model.
     pub note: String,
+    /// The checkpoints' record of it. Format 1 has none, and so no redo.
+    pub record: Option<u64>,
 }
 
 impl Question {

@@ -130,7 +130,8 @@ pub fn undone(undone: Undone) -> pb::Undone {
         turn: undone.turn,
         restored: undone.restored,
         kept: undone.kept,
-        ..Default::default()
+        deleted: undone.deleted,
+        notes: undone.notes,
     }
 }
 
@@ -146,7 +147,11 @@ fn event(record: Record) -> pb::Event {
 /// Events that concern only the daemon go out without a kind, so that the numbers have no gaps.
 fn kind(event: Event) -> Option<Kind> {
     Some(match event {
-        Event::Chose(_) | Event::Nudged(_) | Event::Saved(_) | Event::Forked => return None,
+        Event::Chose(_)
+        | Event::Nudged(_)
+        | Event::Saved(_)
+        | Event::Changed { .. }
+        | Event::Forked => return None,
         Event::Configured(setup) => Kind::Configured(pb::Configured {
             profile: setup.profile.clone().unwrap_or_default(),
             provider: setup.provider.clone(),
@@ -228,6 +233,7 @@ fn kind(event: Event) -> Option<Kind> {
             failed,
         }),
         Event::Undone(undo) => Kind::Undone(undone(undo)),
+        Event::Redone(redo) => Kind::Redone(undone(redo)),
     })
 }
 

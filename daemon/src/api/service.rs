@@ -353,8 +353,11 @@ impl AgentService for Api {
         reply(pb::UndoResponse { undone })
     }
 
-    async fn redo(&self, _: Request<pb::RedoRequest>) -> Reply<pb::RedoResponse> {
-        Err(Error::Blocked("there is nothing to redo".into()).into())
+    async fn redo(&self, request: Request<pb::RedoRequest>) -> Reply<pb::RedoResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let redone = Some(outbound::undone(session.redo(&caller.environment).await?));
+        reply(pb::RedoResponse { redone })
     }
 
     async fn list_models(

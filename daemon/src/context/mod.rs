@@ -118,11 +118,14 @@ impl Conversation {
             Event::TurnEnded { outcome, .. } => self.end_turn(turn, *outcome),
             Event::Compacted(compacted) => self.rewrite(&compacted.rewrite),
             Event::CommandRan { note, .. } => self.told.pending.push(note.clone()),
-            Event::Undone(undone) => self.told.pending.push(undone.note.clone()),
+            Event::Undone(undone) | Event::Redone(undone) => {
+                self.told.pending.push(undone.note.clone())
+            }
             Event::ApprovalAsked { .. }
             | Event::ApprovalAnswered { .. }
             | Event::ToolStarted { .. }
             | Event::Saved(_)
+            | Event::Changed { .. }
             | Event::Forked
             | Event::Notice { .. } => {}
         }

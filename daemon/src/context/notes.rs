@@ -104,15 +104,17 @@ pub fn left_out(notes: usize) -> String {
     ))
 }
 
-pub fn undone(restored: &[String]) -> String {
-    const MOST_NAMED: usize = 30;
-    let mut files = restored[..restored.len().min(MOST_NAMED)].join(", ");
-    if restored.len() > MOST_NAMED {
-        let _ = write!(files, " and {} more", restored.len() - MOST_NAMED);
-    }
-    match restored {
-        [] => note("The user tried to undo your last changes, but had changed those files since."),
+pub fn undone(files: &str) -> String {
+    match files {
+        "" => note("The user tried to undo your last changes, but no file could be taken back."),
         _ => note(&format!("The user undid your last changes to: {files}.")),
+    }
+}
+
+pub fn redone(files: &str) -> String {
+    match files {
+        "" => note("The user tried to bring back your undone changes, but they stay undone."),
+        _ => note(&format!("The user brought back your changes to: {files}.")),
     }
 }
 

@@ -142,6 +142,10 @@ impl Session {
         self.errand(environment, undoing).await
     }
 
+    pub async fn redo(&self, _: &Environment) -> Result<Undone> {
+        Err(Error::Blocked("there is nothing to redo".into()))
+    }
+
     /// Runs it as the session's one job. It is dropped if the client stops waiting.
     async fn errand<T: Send + 'static>(
         &self,
@@ -212,9 +216,10 @@ async fn undo(workspace: Arc<Workspace>, environment: Environment) -> Result<Und
     let files = files.map_err(|error| Error::Blocked(format!("cannot undo: {error:#}")))?;
     let undone = Undone {
         turn: change.turn,
-        note: notes::undone(&files.restored),
+        note: notes::undone(&crate::clip::some_names(&files.restored)),
         restored: files.restored,
         kept: files.kept,
+        ..Undone::default()
     };
     workspace
         .journal
