@@ -45,12 +45,18 @@ conda_install() {
     die "cannot install $*: put it on PATH, or install Homebrew or micromamba"
 }
 
-# await PID COMMAND...: waits until COMMAND succeeds. Fails if process PID ends first.
+# is_healthy PORT: whether a server on this port of loopback is ready.
+is_healthy() {
+    curl --fail --silent --noproxy '*' --max-time 5 --output /dev/null "http://127.0.0.1:$1/health"
+}
+
+# await PID COMMAND...: waits until COMMAND succeeds. Fails if process PID ends first, or after ten
+# minutes, in which a large model loads from a slow disk.
 await() {
-    local pid=$1
+    local pid=$1 deadline=$((SECONDS + 600))
     shift
     until "$@" >/dev/null 2>&1; do
-        kill -0 "$pid" 2>/dev/null || return 1
+        kill -0 "$pid" 2>/dev/null && ((SECONDS < deadline)) || return 1
         sleep 0.1
     done
 }

@@ -1,12 +1,12 @@
 //! packaging/quickstart, with SmolLM2-135M standing in for the model that it falls back to.
 
-use std::{fs, net::TcpListener, os::unix::fs::symlink, path::PathBuf};
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use mm_tests::{
     Fixture, Output, Process, Signal, assert_contains, assert_lacks, binary, signal, text,
 };
 
-use crate::servers::{checkout, installed};
+use crate::servers::{checkout, free_port, installed};
 
 async fn quickstart(fx: &Fixture) -> Output {
     let mut command = fx.command(checkout("packaging/quickstart").to_str().unwrap());
@@ -47,8 +47,7 @@ async fn it_starts_one_server_however_often_it_runs() {
     symlink(installed("llama"), cache.join("llama")).unwrap();
     let stand_in = cache.join("models/smol1700.gguf");
     symlink(installed("models/smol135.gguf"), stand_in).unwrap();
-    let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
-    let port = free.unwrap().port();
+    let port = free_port();
     fx.set_env("LLAMA_ARG_PORT", port.to_string());
     fx.set_env("LLAMA_ARG_THREADS", "1");
     // A model hub that has nothing.

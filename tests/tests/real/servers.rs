@@ -3,12 +3,12 @@
 use std::{
     env,
     io::{BufRead, BufReader},
+    net::TcpListener,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::mpsc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use mm_tests::{Fixture, Transcript, json};
@@ -89,7 +89,7 @@ impl LlamaServer {
 
     /// A model of `packaging/model` with a template in `packaging`.
     pub fn with(model: &'static str, template: &'static str) -> Self {
-        let process = Self::listen(model, template, 0);
+        let process = Self::listen(model, template, free_port());
         Self {
             model,
             template,
@@ -122,9 +122,7 @@ impl LlamaServer {
 
     /// Calls one of the routes above `/v1`.
     pub fn call(&self, route: &str, body: Option<&Value>) -> Value {
-        let mut curl = Command::new("curl");
-        curl.args(["--fail-with-body", "--silent", "--noproxy", "*"]);
-        curl.arg(format!("{}/{route}", self.url()));
+        let mut curl = self.process.curl(route);
         if let Some(body) = body {
             curl.args(["--data", &body.to_string()]);
         }
@@ -144,7 +142,7 @@ impl LlamaServer {
             .args(["--port", &port.to_string()]);
         // conda-forge's build has no half-precision instructions, so it writes faster in f32.
         command.args(["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]);
-        Listener::start(command, "server is listening on http://127.0.0.1:")
+        Listener::start(command, port, "health")
     }
 }
 
@@ -162,9 +160,10 @@ impl Ollama {
 
     pub fn start() -> Self {
         let home = TempDir::new().unwrap();
-        let mut serve = ollama(home.path(), "127.0.0.1:0");
+        let port = free_port();
+        let mut serve = ollama(home.path(), &format!("127.0.0.1:{port}"));
         serve.arg("serve");
-        let process = Listener::start(serve, "Listening on 127.0.0.1:");
+        let process = Listener::start(serve, port, "api/version");
         let server = Self { process, home };
 
         let plain = server.home.path().join("Modelfile");
@@ -207,6 +206,12 @@ pub fn ollama(home: &Path, host: &str) -> Command {
     command
 }
 
+/// A port of loopback that nothing listens on.
+pub fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
+    listener.local_addr().expect("it is bound").port()
+}
+
 /// A server on loopback that dies, with its children, when this is dropped.
 struct Listener {
     child: Child,
@@ -214,9 +219,9 @@ struct Listener {
 }
 
 impl Listener {
-    /// Waits for the line of the log in which the port follows `announcement`. The log goes to the
-    /// test's captured output, so a failure shows it.
-    fn start(mut command: Command, announcement: &'static str) -> Self {
+    /// Waits until `route` answers with success. The log goes to the test's captured output, so a
+    /// failure shows it.
+    fn start(mut command: Command, port: u16, route: &str) -> Self {
         let mut child = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -225,23 +230,30 @@ impl Listener {
             .spawn()
             .expect("the server starts");
         let log = BufReader::new(child.stderr.take().unwrap());
-        let (announce, announced) = mpsc::channel();
         thread::spawn(move || {
             for line in log.split(b'\n').map_while(Result::ok) {
-                let line = String::from_utf8_lossy(&line);
-                eprintln!("{line}");
-                if let Some((_, rest)) = line.split_once(announcement) {
-                    announce.send(rest.split(' ').next().map(str::parse)).ok();
-                }
+                eprintln!("{}", String::from_utf8_lossy(&line));
             }
         });
 
-        let mut listener = Self { child, port: 0 };
-        let Ok(Some(Ok(port))) = announced.recv_timeout(START_DEADLINE) else {
-            panic!("{command:?} announced no port");
-        };
-        listener.port = port;
+        let mut listener = Self { child, port };
+        let mut check = listener.curl(route);
+        check.args(["--max-time", "5"]);
+        let deadline = Instant::now() + START_DEADLINE;
+        while !check.output().expect("curl starts").status.success() {
+            let ended = listener.child.try_wait().expect("it is our child");
+            assert_eq!(ended, None, "{command:?} ended");
+            assert!(Instant::now() < deadline, "{command:?} never got ready");
+            thread::sleep(Duration::from_millis(50));
+        }
         listener
+    }
+
+    fn curl(&self, route: &str) -> Command {
+        let mut curl = Command::new("curl");
+        curl.args(["--fail-with-body", "--silent", "--noproxy", "*"]);
+        curl.arg(format!("{}/{route}", self.url()));
+        curl
     }
 
     fn url(&self) -> String {
