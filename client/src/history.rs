@@ -3,8 +3,8 @@
 
 use std::{
     fs::{DirBuilder, File, OpenOptions},
-    io::{self, Read, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    io::{self, Read, Seek, SeekFrom, Write},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -53,7 +53,9 @@ impl History {
             return Ok(());
         }
         let line = format!("{}\t{session}\n", serde_json::to_string(entry)?);
-        open(&self.path)?.write_all(line.as_bytes())
+        let mut file = open(&self.path)?;
+        file.seek(SeekFrom::End(0))?;
+        file.write_all(line.as_bytes())
     }
 
     pub fn newest_first(&self) -> impl Iterator<Item = &String> {
@@ -111,7 +113,8 @@ fn open(path: &Path) -> io::Result<File> {
     }
     let file = OpenOptions::new()
         .read(true)
-        .append(true)
+        .write(true)
+        .truncate(false)
         .create(true)
         .mode(0o600)
         .open(path)?;
@@ -136,8 +139,9 @@ fn shorten(path: &Path, cut: impl FnOnce(&mut Vec<u8>)) -> io::Result<Vec<u8>> {
     let length = file.read_to_end(&mut bytes)?;
     cut(&mut bytes);
     if bytes.len() < length {
-        file.set_len(0)?;
-        file.write_all(&bytes)?;
+        // In this order it needs no room, so a full disk loses no entry.
+        file.write_all_at(&bytes, 0)?;
+        file.set_len(bytes.len() as u64)?;
     }
     Ok(bytes)
 }

@@ -2,6 +2,8 @@
 
 mod events;
 mod memos;
+mod removal;
+mod reserve;
 mod sessions;
 
 use std::{
@@ -13,6 +15,7 @@ use std::{
 
 pub use events::{Found, Partial};
 pub use memos::Memo;
+use reserve::Reserve;
 use rusqlite::Connection;
 pub use sessions::{Digest, Row};
 
@@ -25,9 +28,13 @@ const MIGRATIONS: &[&str] = &[
     "",
 ];
 
+/// What SQLite needs on a full disk to open the database, for the files beside it.
+const OPENING_BYTES: u64 = 128 << 10;
+
 pub struct Store {
     path: PathBuf,
     connection: Mutex<Connection>,
+    reserve: Reserve,
     /// Each search holds it for reading.
     searches: RwLock<()>,
 }
@@ -41,11 +48,19 @@ impl Store {
         created.map_err(|error| fault(&path, error))?;
         let connection = Connection::open(&path).map_err(|error| fault(&path, error))?;
         let store = Self {
+            reserve: Reserve::open(directory).map_err(|error| fault(directory, error))?,
             path,
             connection: Mutex::new(connection),
             searches: RwLock::default(),
         };
-        store.migrate()?;
+        store.migrate().or_else(|_| {
+            store.reserve.release(OPENING_BYTES);
+            store.migrate()
+        })?;
+        if let Err(error) = store.with(|db| removal::finish(db)) {
+            tracing::warn!(%error, "cannot finish removing a session");
+        }
+        store.reserve.fill();
         Ok(store)
     }
 

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, path::PathBuf, sync::PoisonError};
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::Store;
+use super::{Store, removal, reserve};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,8 +107,12 @@ impl Store {
             .write()
             .unwrap_or_else(PoisonError::into_inner);
         self.with(|db| {
-            db.execute("DELETE FROM sessions WHERE key = ?1", [key])?;
-            db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+            let removed = removal::at_once(db, key).or_else(|_| {
+                self.reserve.release(reserve::BYTES);
+                removal::in_steps(db, key)
+            });
+            self.reserve.fill();
+            removed
         })
     }
 }

@@ -1,0 +1,41 @@
+//! Room that is set aside on the disk, since even removing a session has to write.
+
+use std::{
+    fs::{File, OpenOptions},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+
+/// Enough to move a whole write-ahead log into the database, and for one step of a removal.
+pub const BYTES: u64 = 8 << 20;
+
+/// Only a full disk needs it, so failing to grow or shrink is no error.
+pub struct Reserve(File);
+
+impl Reserve {
+    pub fn open(directory: &Path) -> io::Result<Self> {
+        let mut options = OpenOptions::new();
+        options.write(true).create(true).truncate(false).mode(0o600);
+        options.open(directory.join("reserve")).map(Self)
+    }
+
+    /// Takes half of the free room at most.
+    pub fn fill(&self) {
+        let free = fstatvfs(&self.0).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+        let wanted = BYTES.min(self.len() + free / 2);
+        if wanted > self.len() {
+            let _ = fallocate(&self.0, FallocateFlags::empty(), 0, wanted);
+        }
+    }
+
+    pub fn release(&self, bytes: u64) {
+        let _ = self.0.set_len(self.len().saturating_sub(bytes));
+    }
+
+    fn len(&self) -> u64 {
+        self.0.metadata().map_or(0, |metadata| metadata.len())
+    }
+}
