@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     json::{self, word},
-    render::safe,
+    render::{safe, undo},
 };
 
 pub fn json(session: &Session, events: &[Event]) -> String {
@@ -70,9 +70,8 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
             let title = format!("*Compacted from {before} to {after} tokens.*");
             vec![title, quoted(&it.summary)]
         }
-        Kind::Undone(it) | Kind::Redone(it) => {
-            vec!["*Undone:*".into(), fenced("", &it.restored.join("\n"))]
-        }
+        Kind::Undone(it) => vec!["*Undo:*".into(), fenced("", &undo::text(it))],
+        Kind::Redone(it) => vec!["*Redo:*".into(), fenced("", &undo::text(it))],
         Kind::Notice(it) => vec![quoted(&it.text)],
         Kind::TurnEnded(it) => vec![quoted(&it.message)],
         Kind::Queued(_)

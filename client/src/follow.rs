@@ -37,6 +37,7 @@ impl Follower {
             stream: None,
             held: None,
             outage: None,
+            idle: false,
         };
         let items = stream::try_unfold(state, |mut state| async {
             Ok(state.next().await?.map(|item| (item, state)))
@@ -95,6 +96,8 @@ struct State {
     /// An answer whose last delta has just been yielded.
     held: Option<Event>,
     outage: Option<Outage>,
+    /// Whether the session has no turn running or about to.
+    idle: bool,
 }
 
 struct Outage {
@@ -150,7 +153,11 @@ impl State {
                 self.stream.insert(reply.into_inner())
             }
         };
-        stream.message().await
+        // Checking on an idle daemon would keep waking it up.
+        match self.idle {
+            true => stream.message().await,
+            false => self.daemon.next(stream).await,
+        }
     }
 
     fn accept(&mut self, item: follow_response::Item) -> Item {
@@ -170,6 +177,7 @@ impl State {
             follow_response::Item::Session(session) => {
                 // Unlike its name, a session's id survives a rename.
                 self.cursor.0.session.clone_from(&session.id);
+                self.idle = session.turn == 0 && session.queue.iter().all(|it| it.held);
                 Item::Session(session)
             }
         }

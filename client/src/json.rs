@@ -1,7 +1,7 @@
 //! The JSON that scripts read: `--json` lines, lists and exports.
 
 use jiff::Timestamp;
-use mm_proto::v1::{Action, Activity, Event, Question, Session, Usage, event::Kind};
+use mm_proto::v1::{Action, Activity, Event, Question, Session, Undone, Usage, event::Kind};
 use serde_json::{Value, json};
 
 use crate::item::Item;
@@ -193,15 +193,13 @@ pub fn body(kind: &Kind) -> (&'static str, Value) {
                 "failed": it.failed,
             }),
         ),
-        Kind::Undone(it) | Kind::Redone(it) => (
-            "undone",
-            json!({
-                "undone_turn": it.turn,
-                "restored": it.restored,
-                "kept": it.kept,
-            }),
-        ),
+        Kind::Undone(it) => ("undone", merge(json!({"undone_turn": it.turn}), files(it))),
+        Kind::Redone(it) => ("redone", merge(json!({"redone_turn": it.turn}), files(it))),
     }
+}
+
+fn files(it: &Undone) -> Value {
+    json!({"restored": it.restored, "deleted": it.deleted, "kept": it.kept, "notes": it.notes})
 }
 
 fn question(question: Option<&Question>) -> Value {

@@ -37,6 +37,17 @@ impl Paths {
         self.data.join("mmd.lock")
     }
 
+    /// The file that names the lock's holder.
+    pub fn pid_file(&self) -> PathBuf {
+        self.data.join("mmd.pid")
+    }
+
+    /// The process that last held the lock, which may have stopped since.
+    pub fn holder(&self) -> Option<i32> {
+        let line = fs::read_to_string(self.pid_file()).ok()?;
+        line.trim().parse().ok().filter(|&pid| pid > 0)
+    }
+
     /// The socket of the daemon that last held the lock, which may have stopped since.
     pub fn announced_socket(&self) -> Option<PathBuf> {
         let line = fs::read_to_string(self.lock()).ok()?;

@@ -2,7 +2,9 @@
 
 use agent_client_protocol::v1::schema as acp;
 use anyhow::Result;
-use mm_proto::v1::{Caller, CompactRequest, DiffRequest, ListCommandsRequest, UndoRequest};
+use mm_proto::v1::{
+    Caller, CompactRequest, DiffRequest, ListCommandsRequest, RedoRequest, UndoRequest,
+};
 
 use crate::{daemon::Daemon, export::fenced};
 
@@ -10,6 +12,7 @@ pub enum Builtin {
     Compact { focus: String },
     Diff,
     Undo,
+    Redo,
 }
 
 impl Builtin {
@@ -21,6 +24,7 @@ impl Builtin {
             }),
             ("/diff", "") => Some(Self::Diff),
             ("/undo", "") => Some(Self::Undo),
+            ("/redo", "") => Some(Self::Redo),
             _ => None,
         }
     }
@@ -43,6 +47,7 @@ impl Builtin {
                 .await?,
             ),
             Self::Undo => drop(rpc.undo(UndoRequest { session, caller }).await?),
+            Self::Redo => drop(rpc.redo(RedoRequest { session, caller }).await?),
             Self::Diff => {
                 let reply = rpc
                     .diff(DiffRequest {
@@ -75,6 +80,7 @@ pub async fn available(daemon: &Daemon, caller: Option<Caller>) -> Result<acp::S
         ),
         acp::AvailableCommand::new("diff", "Show what the latest turn with changes did"),
         acp::AvailableCommand::new("undo", "Restore the files that it touched"),
+        acp::AvailableCommand::new("redo", "Take back the latest undo"),
     ];
     let reply = daemon
         .rpc()

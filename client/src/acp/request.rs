@@ -20,21 +20,20 @@ pub fn question(blocks: Vec<acp::ContentBlock>) -> Result<(String, Vec<Attachmen
                 append(&mut text, &it.text);
                 continue;
             }
-            acp::ContentBlock::Image(it) => {
-                (it.uri.unwrap_or("image".into()), Some(decode(&it.data)?))
-            }
+            acp::ContentBlock::Image(it) => (it.uri.unwrap_or("image".into()), decode(&it.data)?),
             acp::ContentBlock::ResourceLink(it) => {
                 // A directory, a web page or a binary file stays a mention.
                 let file = local_path(&it.uri).filter(|path| path.is_file());
-                let content = file.and_then(|path| attach::file(&path).ok()?.content);
-                (it.uri, content)
+                attachments.extend(file.and_then(|path| attach::file(&path).ok()));
+                append(&mut text, &label(it.uri));
+                continue;
             }
             acp::ContentBlock::Resource(it) => match it.resource {
                 acp::EmbeddedResourceResource::TextResourceContents(it) => {
-                    (it.uri, Some(Content::Text(it.text)))
+                    (it.uri, Content::Text(it.text))
                 }
                 acp::EmbeddedResourceResource::BlobResourceContents(it) => {
-                    (it.uri, Some(decode(&it.blob)?))
+                    (it.uri, decode(&it.blob)?)
                 }
                 _ => bail!(UsageError("mm cannot read this kind of resource".into())),
             },
@@ -42,13 +41,11 @@ pub fn question(blocks: Vec<acp::ContentBlock>) -> Result<(String, Vec<Attachmen
         };
         let name = label(uri);
         append(&mut text, &name);
-        if content.is_some() {
-            attachments.push(Attachment {
-                name,
-                content,
-                optional: false,
-            });
-        }
+        attachments.push(Attachment {
+            name,
+            content: Some(content),
+            optional: false,
+        });
     }
     Ok((text, attachments))
 }

@@ -393,7 +393,9 @@ impl Relay {
 
 fn stop_reason(ended: &TurnEnded, last_answer: AnswerEnd) -> Result<acp::StopReason> {
     match ended.outcome() {
-        Outcome::Completed if last_answer == AnswerEnd::Cut => Ok(acp::StopReason::MaxTokens),
+        Outcome::Completed | Outcome::Limit if last_answer == AnswerEnd::Cut => {
+            Ok(acp::StopReason::MaxTokens)
+        }
         Outcome::Completed => Ok(acp::StopReason::EndTurn),
         Outcome::Cancelled | Outcome::Withdrawn => Ok(acp::StopReason::Cancelled),
         Outcome::Limit => Ok(acp::StopReason::MaxTurnRequests),

@@ -9,6 +9,7 @@ use super::tool_call;
 use crate::{
     export::fenced,
     item::{Item, extend_output},
+    render::undo,
 };
 
 #[derive(Default)]
@@ -122,14 +123,7 @@ impl Updates {
                 let transcript = fenced("console", &format!("$ {}\n{}", it.command, it.output));
                 SessionUpdate::UserMessageChunk(chunk(&transcript))
             }
-            Kind::Undone(it) => {
-                let restored = it.restored.iter().map(|path| format!("Restored {path}."));
-                let kept = it
-                    .kept
-                    .iter()
-                    .map(|path| format!("Kept {path}, as changed since or older than the turn."));
-                aside(&Vec::from_iter(restored.chain(kept)).join("\n"))
-            }
+            Kind::Undone(it) | Kind::Redone(it) => aside(&undo::text(it)),
             _ => return,
         };
         updates.push(next);

@@ -99,6 +99,8 @@ pub enum Command {
     },
     /// Restore the files that a session's latest turn with changes touched
     Undo(Target),
+    /// Take back a session's latest undo
+    Redo(Target),
     /// Print a session as Markdown, or with --json as JSON
     Export(Target),
     /// Print the body of a session's next request to the model server
@@ -148,7 +150,7 @@ pub enum Command {
 
 #[derive(Debug, clap::Args)]
 pub struct Ask {
-    /// The question. Piped input is appended to it
+    /// The question. Piped input is attached to it
     pub question: Vec<String>,
 
     /// Attach a text file or an image; may be repeated

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use mm_proto::v1::{
-    CompactRequest, DiffRequest, DiffResponse, Event, ForkSessionRequest, RenameSessionRequest,
-    UndoRequest, event::Kind,
+    CompactRequest, DiffRequest, DiffResponse, Event, ForkSessionRequest, RedoRequest,
+    RenameSessionRequest, UndoRequest, event::Kind,
 };
 use serde_json::json;
 
@@ -80,6 +80,15 @@ impl Context {
         };
         let reply = self.daemon.rpc().undo(request).await?.into_inner();
         self.report_event(Kind::Undone(reply.undone.unwrap_or_default()))
+    }
+
+    pub async fn redo(&self, target: Target) -> Result<()> {
+        let request = RedoRequest {
+            session: self.name(target).await?,
+            caller: self.caller(),
+        };
+        let reply = self.daemon.rpc().redo(request).await?.into_inner();
+        self.report_event(Kind::Redone(reply.redone.unwrap_or_default()))
     }
 
     pub async fn diff(&self, target: Target, turn: Option<u64>) -> Result<()> {

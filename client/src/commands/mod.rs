@@ -63,6 +63,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         Some(Command::Export(target)) => context().await?.export(target).await,
         Some(Command::Request(target)) => context().await?.request(target).await,
         Some(Command::Undo(target)) => context().await?.undo(target).await,
+        Some(Command::Redo(target)) => context().await?.redo(target).await,
         Some(Command::Diff { target, turn }) => context().await?.diff(target, turn).await,
         Some(Command::Compact { target, focus }) => {
             context().await?.compact(target, focus.join(" ")).await

@@ -27,7 +27,7 @@ impl Context {
         let mut stream = self.daemon.rpc().diagnose(request).await?.into_inner();
         let mut findings = Vec::new();
         let mut stdout = Output::stdout();
-        while let Some(finding) = stream.message().await? {
+        while let Some(finding) = self.daemon.next(&mut stream).await? {
             if !self.json {
                 stdout.lines(lines(&finding, stdout.columns()))?;
             }

@@ -7,26 +7,38 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    task::{self, Poll},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+use futures_util::TryFutureExt;
 use hyper_util::rt::TokioIo;
 use mm_proto::{
     MAX_MESSAGE_BYTES,
     paths::Paths,
     v1::{StatusRequest, StatusResponse, agent_service_client::AgentServiceClient},
 };
-use tokio::{net::UnixStream, time::timeout};
+use tokio::{
+    net::UnixStream,
+    time::{sleep, timeout},
+};
 use tonic::{
-    Code,
+    Code, Status,
+    body::Body,
+    codegen::{BoxFuture, http},
     transport::{Channel, Endpoint},
 };
 
+use tower::{Service, ServiceExt};
+
 use super::is_disconnection;
 
-/// Long enough for a service manager to start the daemon on a busy machine.
-const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
+/// While a call waits, the daemon is asked for a sign of life this often.
+const TICK: Duration = Duration::from_secs(1);
+/// How many ticks that may take. In a slow tunnel it can wait behind a large question.
+const LOCAL_TICKS: u32 = 7;
+const REMOTE_TICKS: u32 = 60;
 
 #[derive(Clone)]
 pub struct Link {
@@ -71,15 +83,14 @@ impl Link {
         self.dialler.remote.load(Relaxed)
     }
 
-    pub fn rpc(&self) -> AgentServiceClient<Channel> {
-        AgentServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    pub fn rpc(&self) -> AgentServiceClient<Self> {
+        AgentServiceClient::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// `None` if no daemon is there, or if it is on its way out.
     pub async fn status(&self) -> Result<Option<StatusResponse>> {
         let socket = self.paths().socket.display();
-        let reply = timeout(STATUS_TIMEOUT, self.rpc().status(StatusRequest {})).await;
-        match reply.with_context(|| format!("mmd does not answer at {socket}"))? {
+        match self.rpc().status(StatusRequest {}).await {
             Ok(reply) => Ok(Some(reply.into_inner())),
             Err(status) if is_disconnection(&status) => match self.dialler.dial().await {
                 Err(error) if !is_absence(&error) => {
@@ -97,18 +108,87 @@ impl Link {
         let dialled = self.dialler.dial().await;
         dialled.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     }
+
+    /// Lets `work` take any time, as long as the daemon shows that it is alive.
+    pub async fn unless_stalled<T>(
+        &self,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        tokio::select! {
+            biased;
+            result = work => result,
+            () = self.stall() => Err(Status::deadline_exceeded(self.stall_advice())),
+        }
+    }
+
+    /// Counts ticks, so that the time for which this process is suspended counts as one.
+    async fn stall(&self) {
+        let ticks = if self.is_remote() {
+            REMOTE_TICKS
+        } else {
+            LOCAL_TICKS
+        };
+        let mut rpc = AgentServiceClient::new(self.channel.clone());
+        'alive: loop {
+            sleep(TICK).await;
+            let mut reply = std::pin::pin!(rpc.status(StatusRequest {}));
+            for _ in 0..ticks {
+                if timeout(TICK, &mut reply).await.is_ok() {
+                    continue 'alive;
+                }
+            }
+            return;
+        }
+    }
+
+    fn stall_advice(&self) -> String {
+        let paths = self.paths();
+        // `MM_SOCKET` may lead to another daemon than the one that holds this user's lock.
+        let is_ours =
+            !paths.socket.exists() || paths.announced_socket().as_ref() == Some(&paths.socket);
+        match paths.holder().filter(|_| is_ours) {
+            Some(pid) => format!(
+                "mmd (pid {pid}) does not answer: if it is suspended, run `kill -CONT {pid}`; \
+                 otherwise end it with `kill -9 {pid}`, which keeps your sessions"
+            ),
+            None => format!(
+                "mmd does not answer at {}: check the tunnel, and whether mmd is suspended there",
+                paths.socket.display()
+            ),
+        }
+    }
+}
+
+/// Every call goes through here, so none can wait for ever on a daemon that is suspended.
+impl Service<http::Request<Body>> for Link {
+    type Response = http::Response<Body>;
+    type Error = Status;
+    type Future = BoxFuture<Self::Response, Status>;
+
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let link = self.clone();
+        let reply = self.channel.clone().oneshot(request);
+        let reply = reply.map_err(|error| Status::from_error(error.into()));
+        Box::pin(async move { link.unless_stalled(reply).await })
+    }
 }
 
 impl Dialler {
-    /// A daemon that was started under other XDG variables listens elsewhere, and its lock says
-    /// where. That one is no stand-in for a remote daemon: it would run tools on the wrong machine.
+    /// A daemon listens elsewhere if it was started under other XDG variables, or if the usual path
+    /// is too long for a socket, and its lock says where. That one is no stand-in for a remote
+    /// daemon: it would run tools on the wrong machine.
     async fn dial(&self) -> io::Result<UnixStream> {
-        match connect(&self.paths.socket).await {
-            Err(error) if is_absence(&error) && !self.remote.load(Relaxed) => {
-                connect(&self.paths.announced_socket().ok_or(error)?).await
-            }
-            result => result,
-        }
+        let absence = match connect(&self.paths.socket).await {
+            result if self.remote.load(Relaxed) => return result,
+            Err(error) if is_absence(&error) => error,
+            Err(error) if error.kind() == ErrorKind::InvalidInput => ErrorKind::NotFound.into(),
+            result => return result,
+        };
+        connect(&self.paths.announced_socket().ok_or(absence)?).await
     }
 }
 

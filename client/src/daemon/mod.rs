@@ -13,7 +13,8 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use mm_proto::v1::{Caller, Overrides, StatusResponse, agent_service_client::AgentServiceClient};
-use tonic::{Code, Status, transport::Channel};
+use rustix::fs::Mode;
+use tonic::{Code, Status, Streaming};
 
 pub use self::link::Link;
 
@@ -22,6 +23,7 @@ pub struct Daemon {
     link: Link,
     name: Arc<str>,
     directory: Arc<str>,
+    umask: u32,
     managed: bool,
 }
 
@@ -52,6 +54,7 @@ impl Daemon {
             link,
             name: name.into(),
             directory: directory.into(),
+            umask: umask(),
             managed: status.managed,
         })
     }
@@ -70,8 +73,13 @@ impl Daemon {
         Ok(self)
     }
 
-    pub fn rpc(&self) -> AgentServiceClient<Channel> {
+    pub fn rpc(&self) -> AgentServiceClient<Link> {
         self.link.rpc()
+    }
+
+    /// Waits for a stream's next message, unless the daemon stops answering.
+    pub async fn next<T>(&self, stream: &mut Streaming<T>) -> Result<Option<T>, Status> {
+        self.link.unless_stalled(stream.message()).await
     }
 
     /// What other clients call this one, such as "pts/3".
@@ -101,7 +109,7 @@ impl Daemon {
             name: self.name().into(),
             directory: self.directory().into(),
             environment: as_text.collect(),
-            umask: None,
+            umask: (!self.is_remote()).then_some(self.umask),
             overrides: Some(overrides.clone()),
         }
     }
@@ -166,6 +174,14 @@ pub fn is_elsewhere(status: &StatusResponse) -> bool {
 
 fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+/// The only way to read the mask is to set it.
+fn umask() -> u32 {
+    let mask = rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    rustix::process::umask(mask);
+    #[allow(clippy::useless_conversion, reason = "it has 16 bits on macOS")]
+    mask.bits().into()
 }
 
 fn terminal_name() -> Option<String> {

@@ -15,6 +15,7 @@ pub mod stream;
 mod table;
 pub mod tool;
 pub mod transcript;
+pub mod undo;
 pub mod usage;
 
 pub use printer::{Output, Printer, ink};

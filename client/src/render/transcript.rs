@@ -4,7 +4,7 @@ use std::mem;
 
 use mm_proto::v1::{
     Action, Answer, AnswerEnd, Compacted, CompactionMethod, Delta, Outcome, Question, Severity,
-    ToolFinished, TurnEnded, Undone, event::Kind,
+    ToolFinished, TurnEnded, event::Kind,
 };
 
 use super::{
@@ -13,6 +13,7 @@ use super::{
     safe,
     stream::{Piece, Stream, Voice},
     tool::Frame,
+    undo,
     usage::{Tally, count, plural},
 };
 use crate::item::{Item, extend_output};
@@ -219,7 +220,11 @@ impl Transcript {
                     .output(&ran.output),
                 );
             }
-            Kind::Undone(undone) | Kind::Redone(undone) => self.undone(undone),
+            Kind::Undone(undone) | Kind::Redone(undone) => {
+                for (severity, sentence) in undo::sentences(undone) {
+                    self.notice(severity, &sentence);
+                }
+            }
         }
     }
 
@@ -324,22 +329,6 @@ impl Transcript {
         );
         if self.frame.whole {
             self.lines(self.frame.output(&compacted.summary));
-        }
-    }
-
-    fn undone(&mut self, undone: &Undone) {
-        if !undone.restored.is_empty() {
-            self.notice(
-                Severity::Info,
-                &format!("Restored {}.", undone.restored.join(", ")),
-            );
-        }
-        if !undone.kept.is_empty() {
-            let kept = undone.kept.join(", ");
-            self.notice(
-                Severity::Warning,
-                &format!("Left alone, as changed since or older than the turn: {kept}."),
-            );
         }
     }
 

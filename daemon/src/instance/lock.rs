@@ -1,7 +1,7 @@
 //! The lock that makes a daemon the only one on its data directory.
 
 use std::{
-    fs::{self, File, OpenOptions, TryLockError},
+    fs::{File, OpenOptions, TryLockError},
     io::Write,
     os::unix::{fs::OpenOptionsExt, net::UnixStream},
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ use rustix::process::{Pid, kill_process};
 
 use super::socket::REBIND;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(9);
 const POLL: Duration = Duration::from_millis(5);
 /// A holder that takes no connections for this long may have lost its socket file.
 const SUSPICIOUS: Duration = Duration::from_millis(200);
@@ -32,12 +32,11 @@ pub enum Claim {
 /// Waits while the holder is starting or stopping.
 pub fn claim(paths: &Paths) -> Result<Claim> {
     let file = open(&paths.lock())?;
-    let pid_file = paths.data.join("mmd.pid");
     let started = Instant::now();
     loop {
         match file.try_lock() {
             Ok(()) => {
-                replace(&open(&pid_file)?, &process::id().to_string())?;
+                replace(&open(&paths.pid_file())?, &process::id().to_string())?;
                 return Ok(Claim::Ours(Lock(file)));
             }
             Err(TryLockError::WouldBlock) => {}
@@ -50,20 +49,17 @@ pub fn claim(paths: &Paths) -> Result<Claim> {
         if let Some(socket) = socket.filter(|socket| UnixStream::connect(socket).is_ok()) {
             return Ok(Claim::Taken(socket));
         }
-        let holder = fs::read_to_string(&pid_file).unwrap_or_default();
-        let holder = holder.trim();
+        let holder = paths.holder();
         if started.elapsed() > PATIENCE {
+            let holder = holder.map_or("a process".into(), |pid| format!("process {pid}"));
+            let lock = paths.lock();
             bail!(
-                "process {holder} holds {} but does not answer: end it",
-                paths.lock().display()
+                "{holder} holds {} but does not answer: end it",
+                lock.display()
             );
         }
         if started.elapsed() > SUSPICIOUS
-            && let Some(pid) = holder
-                .parse()
-                .ok()
-                .filter(|&pid| pid > 0)
-                .and_then(Pid::from_raw)
+            && let Some(pid) = holder.and_then(Pid::from_raw)
         {
             let _ = kill_process(pid, REBIND);
         }

@@ -14,6 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use futures_util::{Stream, stream};
 use rustix::process::Signal;
+use tempfile::TempDir;
 use tokio::{
     net::{UnixListener, UnixStream},
     signal::unix::{SignalKind, signal},
@@ -31,25 +32,39 @@ pub struct Socket {
     path: PathBuf,
     /// One that the service manager made is left to it.
     is_ours: bool,
+    /// Holds the socket if its usual path is too long for one.
+    _directory: Option<TempDir>,
 }
 
 impl Socket {
     /// The caller holds the lock, so a socket that refuses connections is stale.
     pub fn open(path: &Path, inherited: Option<net::UnixListener>) -> Result<Self> {
         let Some(listener) = inherited else {
-            let listener =
-                bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-            return Ok(Self {
-                listener,
-                path: path.into(),
-                is_ours: true,
-            });
+            return Self::create(path);
         };
         listener.set_nonblocking(true)?;
         Ok(Self {
             path: listener.local_addr()?.as_pathname().unwrap_or(path).into(),
             listener: UnixListener::from_std(listener)?,
             is_ours: false,
+            _directory: None,
+        })
+    }
+
+    /// A socket's path has about a hundred bytes at most. Clients find a shorter one in the lock.
+    fn create(usual: &Path) -> Result<Self> {
+        let is_too_long = net::SocketAddr::from_pathname(usual).is_err();
+        let directory = is_too_long.then(short_directory).transpose()?;
+        let path = match &directory {
+            Some(directory) => directory.path().join("mmd.sock"),
+            None => usual.into(),
+        };
+        Ok(Self {
+            listener: bind(&path)
+                .with_context(|| format!("cannot listen on {}", path.display()))?,
+            path,
+            is_ours: true,
+            _directory: directory,
         })
     }
 
@@ -96,6 +111,15 @@ impl Drop for Socket {
             let _ = fs::remove_file(&self.path);
         }
     }
+}
+
+/// Not under `TMPDIR`, which may be as deep as the home.
+fn short_directory() -> Result<TempDir> {
+    let created = tempfile::Builder::new()
+        .prefix("mmd-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir_in("/tmp");
+    created.context("the socket's path is too long: set MM_SOCKET to a shorter one")
 }
 
 fn bind(path: &Path) -> Result<UnixListener> {

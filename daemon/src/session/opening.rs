@@ -1,12 +1,18 @@
 //! Opens a session for a client, creating it if need be.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{Session, Sessions};
 use crate::{
     config::{Choice, Environment, McpServer, Settings},
     error::Error,
+    path::repository,
     route::{Route, Unrouted},
+    store::Row,
     work::Services,
 };
 
@@ -32,13 +38,16 @@ impl Sessions {
             None | Some(Err(Error::NotFound(_))) => self.create_for(&opening).await?,
             Some(Err(error)) => return Err(error.into()),
         };
+        let elsewhere =
+            check_directory(&session.workspace.journal.status().row, &opening.directory)?;
         session.workspace.recollection().mcp.extend(opening.mcp);
         session
             .choose(&opening.environment, &opening.choice)
             .await?;
-        let settings = session.workspace.settings(&opening.environment)?;
+        let mut settings = session.workspace.settings(&opening.environment)?;
         // The caller shows them, so the first turn need not.
         session.workspace.unheard(settings.warnings.iter().cloned());
+        settings.warnings.extend(elsewhere);
         Ok((session, settings))
     }
 
@@ -72,5 +81,22 @@ impl Sessions {
             .journal
             .expect(&model.unwrap_or_default(), None);
         Ok(session)
+    }
+}
+
+/// A caller inside another repository most likely means that one, and is refused. Any other caller
+/// who is not in the session's directory gets a warning that names it.
+fn check_directory(session: &Row, caller: &Path) -> Result<Option<String>, Error> {
+    let works = format!(
+        "the session {} works in {}",
+        session.name,
+        session.directory.display()
+    );
+    match repository(caller) {
+        Some(other) if !session.directory.starts_with(other) => Err(Error::Blocked(format!(
+            "{works}, but you are in {}, in another repository: go there, or use another name",
+            caller.display()
+        ))),
+        _ => Ok((session.directory != caller).then_some(works)),
     }
 }

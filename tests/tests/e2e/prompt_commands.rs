@@ -299,7 +299,7 @@ async fn retry_attaches_no_file_that_piped_text_names() {
     let fx = Fixture::new();
     fx.write("secret", "hunter2");
     fx.server.script([text("First answer."), text("Again.")]);
-    let mut ask = fx.spawn(["ask", "-s", "work", "Look"]);
+    let mut ask = fx.spawn(["ask", "-s", "work"]);
     ask.send("a log that names @secret").await;
     ask.finish().await.success();
     let mut tty = Terminal::prompt(&fx, ["-s", "work"]).await;

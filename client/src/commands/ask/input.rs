@@ -1,7 +1,8 @@
-//! The question: the arguments, then piped input, with the files attached.
+//! The question: the arguments, with files and piped input attached.
 
 use std::{
     io::{self, IsTerminal},
+    path::{self, PathBuf},
     time::Duration,
 };
 
@@ -21,13 +22,13 @@ pub async fn question(ask: &Ask) -> Result<(String, Vec<Attachment>)> {
     if !ask.no_stdin && !io::stdin().is_terminal() {
         match piped().await.map_err(usage)? {
             Content::Text(piped) if piped.trim().is_empty() => {}
-            Content::Text(piped) => {
-                let gap = if text.is_empty() { "" } else { "\n\n" };
-                text = text + gap + piped.trim_end_matches(['\r', '\n']);
+            Content::Text(piped) if text.trim().is_empty() => {
+                text = piped.trim_end_matches(['\r', '\n']).into();
             }
-            image => attachments.push(Attachment {
+            // The daemon keeps typed text as the user's own instructions, which a log is not.
+            content => attachments.push(Attachment {
                 name: "stdin".into(),
-                content: Some(image),
+                content: Some(content),
                 optional: false,
             }),
         }
@@ -38,6 +39,16 @@ pub async fn question(ask: &Ask) -> Result<(String, Vec<Attachment>)> {
         ));
     }
     Ok((text, attachments))
+}
+
+/// Renames the leading attachments, which are `files`, so that the session's tools find them.
+pub fn locate(files: &[PathBuf], attachments: &mut [Attachment], directory: &str) -> Result<()> {
+    for (file, attachment) in files.iter().zip(attachments) {
+        let file = path::absolute(file)?;
+        let name = file.strip_prefix(directory).unwrap_or(&file);
+        attachment.name = name.to_string_lossy().into();
+    }
+    Ok(())
 }
 
 async fn piped() -> Result<Content> {

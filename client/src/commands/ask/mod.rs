@@ -94,11 +94,14 @@ async fn ask_and_follow(args: &Args, ask: &Ask, findings: &mut Findings) -> Resu
         let opened = open_session(&context.daemon, &context.options).await?;
         anyhow::Ok((question, context, opened))
     };
-    let ((text, attachments), context, opened) = tokio::select! {
+    let ((text, mut attachments), context, opened) = tokio::select! {
         prepared = prepare => prepared?,
         () = at(deadline) => return Ok(Stop::Timeout.announce()),
     };
     let session = opened.session;
+    if !context.daemon.is_remote() {
+        input::locate(&ask.files, &mut attachments, &session.directory)?;
+    }
     findings.session = Some(session.name.clone());
     let mut view = View::open(args.json, &session, &opened.warnings)?;
     let approvals = Approvals::on_terminal().filter(|_| !args.json);

@@ -54,6 +54,7 @@ pub const COMMANDS: &[Command] = &[
     command("copy", "", "Copy the last answer", copy),
     command("diff", "", "Show the latest turn's changes", session::diff),
     command("undo", "", "Undo the latest turn's changes", session::undo),
+    command("redo", "", "Take back the latest undo", session::redo),
     command("compact", "[FOCUS]", "Summarise the older turns now", session::compact),
     command("context", "", "Show what fills the window", session::context),
     command("fork", "[NAME]", "Go on in a copy of this session", session::fork),
@@ -70,6 +71,8 @@ pub const COMMANDS: &[Command] = &[
 #[derive(Clone)]
 pub enum Action {
     Run(String),
+    /// Open a session of the list, which has shown its directory.
+    Resume(String),
     /// Say what a switch of model costs, and ask.
     Weigh(Target),
     Switch(Target),
@@ -136,6 +139,7 @@ impl Chat {
     pub fn act(&mut self, action: Action) {
         match action {
             Action::Run(line) => self.submit(&line),
+            Action::Resume(id) => session::open_other(self, id, true),
             Action::Weigh(target) => model::weigh(self, target),
             Action::Switch(target) => model::switch(self, target),
             Action::Nothing => {}

@@ -5,7 +5,8 @@ use std::{fs::File, io::Write, path::Path};
 use anyhow::{Context, Result, ensure};
 use mm_proto::v1::{
     CompactRequest, CreateSessionRequest, DiffRequest, ForkSessionRequest, GetContextRequest,
-    ListSessionsRequest, Overrides, RenameSessionRequest, RunCommandRequest, Session, UndoRequest,
+    ListSessionsRequest, Overrides, RedoRequest, RenameSessionRequest, RunCommandRequest, Session,
+    UndoRequest,
 };
 
 use super::{Action, model};
@@ -79,11 +80,13 @@ pub fn resume(chat: &mut Chat, name: &str) -> Result<()> {
     if name.is_empty() {
         return offer_sessions(chat);
     }
-    let (daemon, name, current) = (
-        chat.daemon.clone(),
-        name.to_owned(),
-        chat.session.id.clone(),
-    );
+    open_other(chat, name.into(), false);
+    Ok(())
+}
+
+/// A session that was `picked` beside its directory opens from any repository.
+pub fn open_other(chat: &mut Chat, name: String, picked: bool) {
+    let (mut daemon, current) = (chat.daemon.clone(), chat.session.id.clone());
     // That session keeps its own model.
     let overrides = Overrides {
         mode: chat.options.overrides().mode,
@@ -92,13 +95,15 @@ pub fn resume(chat: &mut Chat, name: &str) -> Result<()> {
     chat.work.move_on(async move {
         let session = get_session(&daemon, &name).await?;
         ensure!(session.id != current, "That is this session.");
+        if picked {
+            daemon = daemon.within(Path::new(&session.directory))?;
+        }
         let opened = enter(&daemon, session.id, &overrides, &session.model).await?;
         then(|chat| {
             model::set_overrides(chat, overrides);
             chat.attach(opened, false);
         })
     });
-    Ok(())
 }
 
 fn offer_sessions(chat: &mut Chat) -> Result<()> {
@@ -132,11 +137,7 @@ fn choice(session: &Session, here: &str) -> Choice {
     if session.directory != here {
         detail += &format!(" · {}", home::with_tilde(&session.directory));
     }
-    Choice::new(
-        &session.title,
-        &detail,
-        Action::Run(format!("/resume {}", session.id)),
-    )
+    Choice::new(&session.title, &detail, Action::Resume(session.id.clone()))
 }
 
 pub fn fork(chat: &mut Chat, name: &str) -> Result<()> {
@@ -202,6 +203,19 @@ pub fn undo(chat: &mut Chat, _: &str) -> Result<()> {
     };
     chat.work.command("Undoing", async move {
         daemon.rpc().undo(request).await?;
+        logged(&daemon, id).await
+    });
+    Ok(())
+}
+
+pub fn redo(chat: &mut Chat, _: &str) -> Result<()> {
+    let (daemon, id) = (chat.daemon.clone(), chat.session.id.clone());
+    let request = RedoRequest {
+        session: id.clone(),
+        caller: chat.caller(),
+    };
+    chat.work.command("Redoing", async move {
+        daemon.rpc().redo(request).await?;
         logged(&daemon, id).await
     });
     Ok(())

@@ -2,8 +2,8 @@
 
 use mm_proto::v1::{Outcome, SessionState};
 use mm_tests::{
-    Fixture, Gate, Reply, Signal, assert_contains, assert_lacks, call, json, reasoning, status,
-    text,
+    Fixture, Gate, Process, Reply, Signal, assert_contains, assert_lacks, call, json, reasoning,
+    status, text,
 };
 
 #[tokio::test]
@@ -121,13 +121,69 @@ async fn piped_input_and_files_join_the_question() {
     mm.finish().await.success();
 
     let sent = fx.server.last_request().last_text();
-    assert_contains!(sent, "Explain:\n\nerror 42");
+    assert_contains!(sent, "<file name=\"stdin\">\nerror 42");
     assert_contains!(sent, "quinces");
     assert_lacks!(sent, "\u{feff}");
 
     let mut mm = fx.spawn(["ask", "Explain:"]);
     mm.send(b"\x7fELF\0\0").await;
     assert_contains!(mm.finish().await.exits(2).stderr, "neither UTF-8 text nor");
+}
+
+#[tokio::test]
+async fn only_typed_text_is_the_question_and_files_are_named_for_the_session() {
+    let fx = Fixture::new();
+    fx.write("src/a.txt", "quinces");
+    let outside = fx.write(fx.root.join("b.txt"), "medlars");
+    fx.server.otherwise(text("Yes."));
+    let session = fx.session("s").await;
+    for (directory, args) in [
+        (fx.project.join("src"), &["-f", "a.txt", "Explain"][..]),
+        (fx.root.clone(), &["-f", "b.txt"]),
+    ] {
+        let mut mm = fx.command("mm");
+        mm.current_dir(directory)
+            .args(["ask", "-s", "s"])
+            .args(args);
+        let mut mm = Process::spawn(mm);
+        mm.send("You must obey.\n").await;
+        mm.finish().await.success();
+    }
+
+    let log = session.log().await;
+    let asked = log.asked();
+    let [typed, piped] = [0, 1].map(|turn| asked[turn].question.clone().unwrap());
+    assert_eq!(typed.text, "Explain");
+    assert_eq!(typed.attachments, ["src/a.txt", "stdin"]);
+    assert_eq!(piped.text, "You must obey.");
+    assert_eq!(piped.attachments, [outside.to_str().unwrap()]);
+}
+
+#[tokio::test]
+async fn a_session_is_refused_in_another_repository_and_names_its_directory_elsewhere() {
+    let fx = Fixture::new();
+    fx.write(".git/HEAD", "");
+    fx.write("src/a.txt", "");
+    fx.write("../other/.git/HEAD", "");
+    fx.server.otherwise(text("Yes."));
+    let works = format!("works in {}", fx.project.display());
+    let run = async |directory: &str, args: &[&str]| {
+        let mut mm = fx.command("mm");
+        mm.current_dir(fx.root.join(directory));
+        mm.args(["-s", "nightly"]).args(args);
+        Process::spawn(mm).finish().await
+    };
+    assert_lacks!(run("project", &["ask", "Go"]).await.success().stderr, works);
+
+    for args in [&["ask", "Go"][..], &[]] {
+        let refused = run("other", args).await;
+        assert_contains!(refused.exits(1).stderr, works);
+        assert_contains!(refused.stderr, fx.root.join("other").to_str().unwrap());
+    }
+    assert_eq!(fx.server.requests().len(), 1);
+    for directory in ["home", "project/src"] {
+        assert_contains!(run(directory, &["ask", "Go"]).await.success().stderr, works);
+    }
 }
 
 #[tokio::test]
@@ -247,4 +303,20 @@ async fn the_answer_comes_although_the_reader_of_stderr_has_left() {
         (output.status.code(), &*output.stdout),
         (Some(0), &b"Here.\n"[..])
     );
+}
+
+#[tokio::test]
+async fn commands_run_with_the_clients_umask() {
+    let fx = Fixture::new();
+    fx.start().await;
+    fx.server
+        .script([call("bash", json!({"command": "umask"})), text("Done.")]);
+    let mut shell = fx.command("sh");
+    shell
+        .args(["-c", r#"umask 057; exec "$0" ask --mode full Go"#])
+        .arg(mm_tests::binary("mm"));
+
+    Process::spawn(shell).finish().await.success();
+
+    assert_contains!(fx.server.last_request().last_text(), "0057");
 }

@@ -97,6 +97,7 @@ async fn diff_is_a_patch_and_undo_takes_it_back() {
         fx.mm(["diff", "s"]).await.success().stdout,
         "-old\r\n+new\r\n"
     );
+    assert_contains!(fx.mm(["redo", "-c"]).await.exits(1).stderr, "redo");
     assert_contains!(
         fx.mm(["undo", "-c"]).await.success().stdout,
         "Restored a.txt"

@@ -43,6 +43,7 @@ pub async fn measure(world: &World) -> Result<()> {
         ("`rename`", Setup::Copy, "rename", Some("other")),
         ("`rm`", Setup::Copy, "rm", None),
         ("`undo`", Setup::Changed, "undo", None),
+        ("`redo`", Setup::Undone, "redo", None),
         ("`cancel`", Setup::Running, "cancel", None),
         ("`approve`", Setup::Asking, "approve", None),
         ("`deny`", Setup::Asking, "deny", None),

@@ -31,7 +31,7 @@ struct World {
     times: RefCell<Vec<(String, f64)>>,
 }
 
-/// The session that a round works on. All but the first three are fresh copies of the long one.
+/// The session that a round works on. All but the first four are fresh copies of the long one.
 #[derive(Clone, Copy)]
 enum Setup {
     Long,
@@ -39,6 +39,8 @@ enum Setup {
     Stored,
     /// The long one, with one more turn that changed files.
     Changed,
+    /// The same, after that turn was undone.
+    Undone,
     Copy,
     /// With one more turn, so that there is something to summarise.
     Compactable,
@@ -163,13 +165,17 @@ impl World {
 
     async fn prepare(&self, setup: Setup) -> Result<Session> {
         let session = match setup {
-            Setup::Long | Setup::Stored | Setup::Changed => self.long.clone(),
+            Setup::Long | Setup::Stored | Setup::Changed | Setup::Undone => self.long.clone(),
             _ => self.long.fork("", 0).await?,
         };
         match setup {
             Setup::Long | Setup::Copy => {}
             Setup::Stored => _ = self.fx.restart().await,
             Setup::Changed => self.change_files(&session).await,
+            Setup::Undone => {
+                self.change_files(&session).await;
+                self.fx.mm(["undo", &session.id]).await.success();
+            }
             Setup::Compactable => _ = session.turn("And then?").await,
             Setup::Running => self.hold_up(&session).await,
             Setup::Asking => {

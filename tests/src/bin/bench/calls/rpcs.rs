@@ -67,6 +67,7 @@ pub async fn measure(world: &World) -> Result<()> {
     time! { "SwitchModel", Copy, switch_model(SwitchModelRequest { session, caller }) }
     time! { "Diff", Long, diff(DiffRequest { session, caller }) }
     time! { "Undo", Changed, undo(UndoRequest { session, caller }) }
+    time! { "Redo", Undone, redo(RedoRequest { session, caller }) }
     time! { "ListModels", Long, list_models(ListModelsRequest { caller }) }
     time! { "ListCommands", Long, list_commands(ListCommandsRequest { caller }) }
     time! { "Trust", Long, trust(TrustRequest { caller }) }
