@@ -5,7 +5,7 @@ use std::{
     io::{self, Read},
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
-        fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown},
+        fs::{DirBuilderExt, FileExt as _, MetadataExt, PermissionsExt, fchown},
     },
     path::Path,
 };
@@ -61,14 +61,68 @@ impl Attributes {
 /// Replaces a file and keeps its attributes, or creates it and its directories under `umask`.
 pub fn write(path: &Path, content: &[u8], umask: u32) -> io::Result<()> {
     let directory = parent(path)?;
-    let mut builder = DirBuilder::new();
-    builder.recursive(true).mode(!umask & 0o777);
-    builder.create(directory)?;
+    create_directories(directory, umask)?;
     match fs::metadata(path) {
-        Ok(old) => replace(path, content, &Attributes::of(path, &old))?,
-        Err(_) => persist(draft(path, content, !umask & 0o666)?, path)?,
+        Ok(old) => rewrite(path, content, &old)?,
+        Err(_) if has_default_acl(directory) => persist(draft(path, content, 0o666)?, path)?,
+        Err(_) => {
+            let draft = draft(path, content, 0o600)?;
+            // Set afterwards, since the daemon's own umask applies to a creation.
+            let permissions = Permissions::from_mode(!umask & 0o666);
+            draft.as_file().set_permissions(permissions)?;
+            persist(draft, path)?;
+        }
     }
     File::open(directory)?.sync_all()
+}
+
+fn create_directories(directory: &Path, umask: u32) -> io::Result<()> {
+    if directory.is_dir() {
+        return Ok(());
+    }
+    let above = parent(directory)?;
+    create_directories(above, umask)?;
+    let mut builder = DirBuilder::new();
+    builder.recursive(true);
+    if has_default_acl(above) {
+        return builder.create(directory);
+    }
+    builder.mode(0o700).create(directory)?;
+    let set_group = fs::metadata(directory)?.mode() & 0o2000;
+    fs::set_permissions(
+        directory,
+        Permissions::from_mode(set_group | !umask & 0o777),
+    )
+}
+
+/// In such a directory the list decides a new file's mode, and no umask does.
+fn has_default_acl(directory: &Path) -> bool {
+    xattr::get(directory, "system.posix_acl_default").is_ok_and(|list| list.is_some())
+}
+
+/// Writes in place if this user cannot give a new file the old one's owner and attributes.
+fn rewrite(path: &Path, content: &[u8], old: &fs::Metadata) -> io::Result<()> {
+    let attributes = Attributes::of(path, old);
+    let draft = draft(path, content, 0o600)?;
+    attributes.apply(draft.as_file())?;
+    if Attributes::of(draft.path(), &draft.as_file().metadata()?) == attributes {
+        return persist(draft, path);
+    }
+    drop(draft);
+    if old.nlink() > 1 {
+        let reason = "either its owner or its other hard links would change with it";
+        return Err(io::Error::other(reason));
+    }
+    let file = File::options().write(true).open(path)?;
+    // What needs new room goes first, so that a full disk leaves the old content whole.
+    let (start, growth) = content.split_at(content.len().min(old.len() as usize));
+    if let Err(error) = file.write_all_at(growth, start.len() as u64) {
+        file.set_len(old.len())?;
+        return Err(error);
+    }
+    file.write_all_at(start, 0)?;
+    file.set_len(content.len() as u64)?;
+    file.sync_all()
 }
 
 /// Puts a file with this content and these attributes in place of whatever file is there.

@@ -1,6 +1,7 @@
 //! The daemon behind `mm`: all state and all logic. `docs/architecture.md` is the map.
 
 mod api;
+mod arguments;
 mod atomic;
 mod backend;
 mod calls;

@@ -3,14 +3,17 @@
 //! Text may still be arriving. More of it never changes a verdict other than `Unfinished`.
 
 use serde::Deserialize;
-use serde_json::{Map, Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{
     Draft,
     normalise::{offered, typed},
     repair::{self, Strings},
 };
-use crate::chat::ToolSpec;
+use crate::{
+    arguments::{Arguments, quoted},
+    chat::ToolSpec,
+};
 
 const HERMES: &str = "<tool_call>";
 const FUNCTION: &str = "<function=";
@@ -151,18 +154,18 @@ fn xml<'a>(text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
     if rest.starts_with('{') {
         return json_arguments(tool, rest);
     }
-    let mut arguments = Map::new();
+    let mut arguments = Arguments::default();
     while let Some(parameter) = rest.strip_prefix(PARAMETER) {
         let (key, value) = parameter.split_once('>').ok_or_else(|| unfinished(tool))?;
         let (value, next) = split_value(value).ok_or_else(|| unfinished(tool))?;
         let schema = &tool.parameters["properties"][key.trim()];
-        let value = Value::from(without_layout(value));
-        arguments.insert(key.trim().into(), typed(&value, schema).unwrap_or(value));
+        let value = quoted(without_layout(value));
+        let value = typed(&value, schema).unwrap_or(value);
+        arguments.0.push((key.trim().into(), value));
         rest = next;
     }
     let rest = after(rest, &[FUNCTION_END, HERMES_END, PARAMETER]).map_err(naming(tool))?;
-    let arguments = Value::Object(arguments).to_string();
-    Ok((vec![draft(tool.name.clone(), arguments)], rest))
+    Ok((vec![draft(tool.name.clone(), arguments.to_json())], rest))
 }
 
 /// A value may itself hold `</parameter>`, so it ends at one that another tag of the call follows.

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use crate::path;
+use crate::{path, secrets::has_secret_name};
 
 const MAX_BYTES: usize = 64 << 10;
 
@@ -52,6 +52,12 @@ impl Source {
                 let inside = target.strip_prefix(top.unwrap_or(project));
                 let inside = inside.is_ok_and(|path| !path::is_in_git(path));
                 ensure!(inside, "it links to a file outside the project");
+                let mut names = target.strip_prefix(project).into_iter().flatten();
+                let is_hidden = names.any(|name| name.as_encoded_bytes().starts_with(b"."));
+                ensure!(
+                    target == file || is_markdown || !is_hidden && !has_secret_name(&target),
+                    "it links to a file that may hold secrets"
+                );
             }
             ensure!(fs::metadata(&target)?.is_file(), "it is not a file");
             let mut bytes = Vec::new();

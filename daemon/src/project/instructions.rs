@@ -19,35 +19,58 @@ pub struct Instructions {
 pub fn instructions(directory: &Path, user_config_directory: &Path) -> Instructions {
     let project = &path::real(directory);
     let mut instructions = Instructions::default();
-    instructions.add_file(&Source::of_user(user_config_directory.into()), project);
+    instructions.add_file(
+        &Source::of_user(user_config_directory.into()),
+        project,
+        usize::MAX,
+    );
     let directories: Vec<_> = path::up_to_repository(project).collect();
     for directory in directories.into_iter().rev() {
-        instructions.add_file(&Source::in_project(directory.into(), project), project);
+        instructions.add_file(
+            &Source::in_project(directory.into(), project),
+            project,
+            usize::MAX,
+        );
     }
     let skills = skills::list(project, user_config_directory, &mut instructions.warnings);
     instructions.add(&skills);
     instructions
 }
 
-/// The `AGENTS.md` files of some directories below the project's.
-pub fn nested_instructions(directories: &[&Path], project: &Path) -> Instructions {
+/// The `AGENTS.md` files of some directories below the project's, in about `room` bytes.
+pub fn nested_instructions(directories: &[&Path], project: &Path, room: usize) -> Instructions {
     let mut instructions = Instructions::default();
     for &directory in directories {
-        instructions.add_file(&Source::in_project(directory.into(), project), project);
+        let source = Source::in_project(directory.into(), project);
+        let room = room.saturating_sub(instructions.text.len());
+        instructions.add_file(&source, project, room);
     }
     instructions
 }
 
 impl Instructions {
-    fn add_file(&mut self, source: &Source, project: &Path) {
+    fn add_file(&mut self, source: &Source, project: &Path, room: usize) {
         let Some(file) = document::find(&source.directory, "AGENTS.md") else {
             return;
         };
+        let name = path::shown(&file, project);
         match source.read(&file) {
             Ok(text) if text.is_empty() => {}
-            Ok(text) => {
-                let name = path::shown(&file, project);
+            Ok(text) if text.len() <= room => {
                 self.add(&format!("Instructions from {name}:\n{text}"));
+            }
+            Ok(text) => {
+                let end = text[..text.floor_char_boundary(room)].rfind('\n');
+                let start = &text[..end.map_or(0, |newline| newline + 1)];
+                let next = start.lines().count() + 1;
+                self.add(&format!(
+                    "Instructions from {name}:\n{start}\
+                     [More instructions follow: read {name} with offset {next} before you go on]"
+                ));
+                self.warnings.push(format!(
+                    "{name} is too long to give whole, so the model is told to read on from \
+                     line {next}"
+                ));
             }
             Err(error) => self.warnings.push(format!("{error:#}")),
         }

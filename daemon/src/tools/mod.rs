@@ -8,7 +8,10 @@ mod capture;
 mod change;
 mod guarded;
 mod mcp;
+mod parameter;
+mod placeholder;
 mod policy;
+mod private;
 mod process;
 mod read;
 mod replace;
@@ -17,6 +20,7 @@ pub mod sandbox;
 mod search;
 mod seen;
 mod syntax;
+mod text;
 mod toolbox;
 mod workspace;
 
@@ -30,7 +34,7 @@ use std::{
 use mm_proto::paths::Paths;
 
 pub use self::{mcp::mcp_server_of, rule::Rule, toolbox::Toolbox};
-use self::{process::Background, workspace::Workspace};
+use self::{process::Background, seen::Seen, workspace::Workspace};
 use crate::{
     chat::Content,
     config::{self, Environment, McpServer, Mode},
@@ -130,6 +134,11 @@ impl Tools {
         Toolbox::new(Workspace::new(self.0.clone(), session, directory))
     }
 
+    /// Lets a fork's model know the files that its parent's has seen.
+    pub fn fork(&self, from_session: &str, to_session: &str) -> io::Result<()> {
+        self.0.seen(from_session).copy_to(&self.0.seen(to_session))
+    }
+
     /// Ends the session's background commands and deletes its saved output.
     pub fn remove(&self, session: &str) -> io::Result<()> {
         self.0.background.end(|job| job.session == session);
@@ -149,6 +158,10 @@ impl Tools {
 impl Shared {
     fn scratch(&self, session: &str) -> PathBuf {
         self.data.join("tools").join(session)
+    }
+
+    fn seen(&self, session: &str) -> Seen {
+        Seen::new(self.scratch(session).join("seen"))
     }
 }
 

@@ -2,15 +2,22 @@
 
 use std::path::Path;
 
-use super::{Approval, Rule, Scope, guarded, rule::Access, syntax, workspace::Workspace};
-use crate::{config::Mode, project};
+use super::{
+    Approval, Rule, Scope, guarded,
+    private::Private,
+    rule::Access,
+    syntax,
+    workspace::{Target, Workspace},
+};
+use crate::{config::Mode, project, secrets::has_secret_name};
 
 pub fn for_file(
     access: Access,
-    path: &Path,
+    target: &Target,
     workspace: &Workspace,
     scope: &Scope,
 ) -> Option<Approval> {
+    let (path, project) = (&*target.path, &*workspace.project);
     let is_own = path.starts_with(&workspace.temporary)
         || access == Access::Read && path.starts_with(&workspace.saved_output);
     if scope.mode == Mode::Full || is_own {
@@ -19,24 +26,70 @@ pub fn for_file(
     if access == Access::Write && guarded::covers(path, workspace, scope) {
         return ask_each_time("this file decides what runs outside the sandbox");
     }
-    if workspace.is_secret(path, scope) {
+    if target.is_credential {
         return ask_each_time("this path may hold credentials or mm's own data");
     }
+    let allows = |rule: &Rule| rule.allows_file(access, path, project, scope);
+    let reason = reason_to_ask(access, path, workspace, scope);
+    let reason = reason.filter(|_| !scope.allow.iter().any(allows));
+    let unnamed = unnamed_secrets(access, target, workspace, scope);
+    if unnamed.is_empty() {
+        return reason.map(|reason| Approval {
+            reason: reason.into(),
+            rules: Vec::from_iter(Rule::for_file(access, path, project)),
+        });
+    }
+    let mut files = unnamed;
+    if reason.is_some() && !files.contains(&path) {
+        files.push(path);
+    }
+    let naming = |file| Rule::naming(access, file, project);
+    Some(Approval {
+        reason: "this path may hold secrets".into(),
+        rules: files.into_iter().filter_map(naming).collect(),
+    })
+}
+
+fn reason_to_ask(
+    access: Access,
+    path: &Path,
+    workspace: &Workspace,
+    scope: &Scope,
+) -> Option<&'static str> {
     let is_inside = path.starts_with(&workspace.project);
-    let reason = match access {
+    Some(match access {
         Access::Read if is_inside || is_in_skill(path, workspace, scope) => return None,
         Access::Read => "it reads outside the project",
         Access::Write if !is_inside => "it writes outside the project",
         Access::Write if scope.mode == Mode::Ask => "it changes a file",
         Access::Write if workspace.holds_home(scope) => "the project holds your home directory",
         Access::Write => return None,
-    };
-    let project = &workspace.project;
-    let allows = |rule: &Rule| rule.allows_file(access, path, project, scope);
-    (!scope.allow.iter().any(allows)).then(|| Approval {
-        reason: reason.into(),
-        rules: Vec::from_iter(Rule::for_file(access, path, project)),
     })
+}
+
+/// The target's private names for which no rule was written.
+fn unnamed_secrets<'a>(
+    access: Access,
+    target: &'a Target,
+    workspace: &Workspace,
+    scope: &Scope,
+) -> Vec<&'a Path> {
+    let project = &workspace.project;
+    let is_free = |name: &&Path| {
+        let private = Private::new(workspace, scope);
+        let names_it = |rule: &Rule| {
+            rule.allows_file(access, name, project, scope)
+                && rule.spelt_out(project, scope).is_some_and(|spelt| {
+                    // A rule for a dot-directory does not reach a `.env` in it.
+                    private.covers(&spelt) && has_secret_name(&spelt) >= has_secret_name(name)
+                })
+        };
+        let is_skill =
+            access == Access::Read && !has_secret_name(name) && is_in_skill(name, workspace, scope);
+        is_skill || scope.allow.iter().any(names_it)
+    };
+    let names = target.private_names.iter().map(|name| &**name);
+    names.filter(|name| !is_free(name)).collect()
 }
 
 /// For a command that will run outside the sandbox.

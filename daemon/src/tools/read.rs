@@ -3,6 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Read},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -11,25 +12,61 @@ use serde::Deserialize;
 
 use super::{
     Action, Output, Scope, Work,
-    change::{BOM, MAX_FILE_BYTES},
+    builtin::Builtin,
+    change::MAX_FILE_BYTES,
+    parameter::{
+        Kind::{Count, LastLine, Lines, Only, Text},
+        Role::{Optional, Required, Unlisted},
+        bind,
+    },
     policy,
     rule::Access,
+    seen::ALL_LINES,
+    text::{BOM, binary_kind},
     workspace::Workspace,
 };
 use crate::{chat::Image, path};
 
-/// As in git, a NUL within this many bytes marks a file as binary.
-const SNIFFED_BYTES: usize = 8000;
 pub const MAX_IMAGE_BYTES: u64 = 10 << 20;
 /// Room for the note that ends a page.
 const NOTE_BYTES: usize = 100;
 
+pub const TOOL: Builtin = Builtin {
+    name: "read",
+    description: "Read a file from line offset.",
+    parameters: &[
+        Required.of("path", Text, "dirpath relativepath"),
+        Optional.of(
+            "offset",
+            Count,
+            "firstline from fromline line lineoffset linestart start startline startlineoneindexed",
+        ),
+        Unlisted.of(
+            "limit",
+            Count,
+            "count head linecount maxlines nlines numlines",
+        ),
+        Unlisted.of(
+            "end_line",
+            LastLine,
+            "end endlineoneindexedinclusive lastline lineend to toline",
+        ),
+        Unlisted.of(
+            "view_range",
+            Lines("offset", "end_line"),
+            "linerange lines range",
+        ),
+        Unlisted.of("encoding", Only("utf8"), ""),
+    ],
+    prepare: |given, known, workspace, scope| prepare(&bind(given, known)?, workspace, scope),
+};
+
 #[derive(Deserialize)]
-pub struct Arguments {
+struct Arguments {
     path: String,
     offset: Option<usize>,
-    /// Not in the spec, but models know it from other agents.
     limit: Option<usize>,
+    end_line: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -39,22 +76,30 @@ pub struct Job {
     max_lines: usize,
 }
 
-pub fn prepare(
-    arguments: &Arguments,
-    workspace: &Workspace,
-    scope: &Scope,
-) -> anyhow::Result<Action> {
-    let path = workspace.resolve(&arguments.path, scope)?;
+fn prepare(arguments: &Arguments, workspace: &Workspace, scope: &Scope) -> anyhow::Result<Action> {
+    let first_line = arguments.offset.unwrap_or(1).max(1);
+    let mut max_lines = arguments.limit.filter(|&n| n > 0);
+    if let Some(last) = arguments.end_line {
+        ensure!(
+            last >= first_line,
+            "`end_line` is before line {first_line}."
+        );
+        let count = last - first_line + 1;
+        let limit = *max_lines.get_or_insert(count);
+        ensure!(limit == count, "`limit` and `end_line` disagree.");
+    }
+    let target = workspace.target(&arguments.path, scope)?;
     Ok(Action {
-        subject: workspace.shown(&path),
-        path: Some(path.clone()),
+        subject: workspace.shown(&target.path),
+        // The project itself is no file to remember.
+        path: Some(target.path.clone()).filter(|path| *path != workspace.project),
         diff: None,
         may_write: false,
-        approval: policy::for_file(Access::Read, &path, workspace, scope),
+        approval: policy::for_file(Access::Read, &target, workspace, scope),
         work: Work::Read(Job {
-            path,
-            first_line: arguments.offset.unwrap_or(1).max(1),
-            max_lines: arguments.limit.filter(|&n| n > 0).unwrap_or(usize::MAX),
+            path: target.path,
+            first_line,
+            max_lines: max_lines.unwrap_or(usize::MAX),
         }),
     })
 }
@@ -69,13 +114,12 @@ impl Job {
     fn read(&self, workspace: &Workspace, scope: &Scope) -> anyhow::Result<Output> {
         let metadata = fs::metadata(&self.path)?;
         if metadata.is_dir() {
-            return Ok(self.page(list(&self.path)?.as_bytes(), scope)?.into());
+            return Ok(self.page(list(&self.path)?.as_bytes(), scope)?.0.into());
         }
         ensure!(metadata.is_file(), "it is not a regular file");
         let mut file = File::open(&self.path)?;
         let mut start = Vec::new();
         (&mut file).take(MAX_FILE_BYTES).read_to_end(&mut start)?;
-        workspace.seen.record(&self.path, &start);
 
         if let Some(kind) = binary_kind(&start) {
             let size = metadata.len();
@@ -91,12 +135,18 @@ impl Job {
             output.content.images.extend(Image::from_bytes(&start));
             return Ok(output);
         }
-        let start = start.strip_prefix(BOM).unwrap_or(&start);
-        Ok(self.page(start.chain(BufReader::new(file)), scope)?.into())
+        let text = start.strip_prefix(BOM).unwrap_or(&start);
+        let (page, lines) = self.page(text.chain(BufReader::new(file)), scope)?;
+        workspace.seen.record(&self.path, &start, lines);
+        Ok(page.into())
     }
 
-    /// Whole lines with Unix endings, and a note on how to go on if there are more.
-    fn page(&self, mut text: impl BufRead, scope: &Scope) -> anyhow::Result<String> {
+    /// Whole lines with Unix endings and a note on how to go on, and the numbers of those lines.
+    fn page(
+        &self,
+        mut text: impl BufRead,
+        scope: &Scope,
+    ) -> anyhow::Result<(String, Range<usize>)> {
         let room = scope.output_bytes.saturating_sub(NOTE_BYTES);
         let mut number = 1;
         while number < self.first_line && text.skip_until(b'\n')? > 0 {
@@ -104,7 +154,7 @@ impl Job {
         }
         if text.fill_buf()?.is_empty() {
             ensure!(number == 1, "it ends at line {}", number - 1);
-            return Ok("[Empty]".into());
+            return Ok(("[Empty]".into(), ALL_LINES));
         }
         let mut page = String::new();
         let mut bytes = Vec::new();
@@ -112,17 +162,18 @@ impl Job {
             bytes.clear();
             let mut limited = (&mut text).take(room as u64 + 2);
             if limited.read_until(b'\n', &mut bytes)? == 0 {
-                return Ok(page);
+                return Ok((page, self.first_line..ALL_LINES.end));
             }
             let line = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
             if page.is_empty() && line.len() > room {
                 let (start, next) = (&line[..line.floor_char_boundary(room)], number + 1);
-                return Ok(format!(
-                    "{start}\n[Line {number} is cut: use bash for the rest. Next: offset {next}]"
-                ));
+                let note =
+                    format!("[Line {number} is cut: use bash for the rest. Next: offset {next}]");
+                return Ok((format!("{start}\n{note}"), number..number));
             }
             if page.len() + line.len() > room || number - self.first_line == self.max_lines {
-                return Ok(format!("{page}[More follows: read with offset {number}]"));
+                page += &format!("[More follows: read with offset {number}]");
+                return Ok((page, self.first_line..number));
             }
             page += &line;
             number += 1;
@@ -137,16 +188,4 @@ fn list(directory: &Path) -> io::Result<String> {
         format!("{}{slash}\n", path::shown(&entry, directory))
     };
     Ok(path::entries(directory).into_iter().map(line).collect())
-}
-
-/// What a file is, unless it is text that the tools can work on.
-pub fn binary_kind(content: &[u8]) -> Option<String> {
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = content {
-        return Some("UTF-16 text (iconv converts it to UTF-8)".into());
-    }
-    let start = &content[..content.len().min(SNIFFED_BYTES)];
-    start.contains(&0).then(|| match infer::get(start) {
-        Some(kind) => format!("a binary file ({})", kind.mime_type()),
-        None => "a binary file".into(),
-    })
 }

@@ -1,6 +1,10 @@
 //! Rules for calls that need no approval, such as `bash(cargo test *)` or `edit(src/**)`.
 
-use std::{fmt, path::Path, str::FromStr};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use globset::{GlobBuilder, GlobMatcher};
 
@@ -138,15 +142,35 @@ impl Rule {
 
     /// The rule that "always" adds for a file: all of the project, or else just that path.
     pub(super) fn for_file(access: Access, file: &Path, project: &Path) -> Option<Self> {
+        match file.starts_with(project) {
+            true => Self::for_files(access, "**"),
+            false => Self::naming(access, file, project),
+        }
+    }
+
+    /// The rule for just this path.
+    pub(super) fn naming(access: Access, file: &Path, project: &Path) -> Option<Self> {
+        let file = file.strip_prefix(project).unwrap_or(file);
+        Self::for_files(access, &globset::escape(file.to_str()?))
+    }
+
+    fn for_files(access: Access, pattern: &str) -> Option<Self> {
         let tool = match access {
             Access::Read => "read",
             Access::Write => "edit",
         };
-        let pattern = match file.starts_with(project) {
-            true => "**".into(),
-            false => globset::escape(file.to_str()?),
-        };
         format!("{tool}({pattern})").parse().ok()
+    }
+
+    /// The path of a rule for files, less its stars: what its author can be taken to have meant.
+    pub(super) fn spelt_out(&self, project: &Path, scope: &Scope) -> Option<PathBuf> {
+        let Kind::Files { base, rest, .. } = &self.kind else {
+            return None;
+        };
+        let rest = rest.as_ref().map_or("", |glob| glob.glob().glob());
+        let mut path = scope.granted(base.as_ref(), project);
+        path.extend(rest.replace('*', "").split('/').filter(|it| !it.is_empty()));
+        Some(path)
     }
 
     pub(super) fn allows_any_command(&self) -> bool {

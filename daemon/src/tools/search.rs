@@ -1,7 +1,7 @@
 //! The `search` tool: ripgrep's engine over the text and the names of files.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     sync::Mutex,
@@ -16,8 +16,20 @@ use ignore::WalkState;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
-use super::{Action, Output, Scope, Work, policy, rule::Access, workspace::Workspace};
-use crate::path;
+use super::{
+    Action, Output, Scope, Work,
+    builtin::Builtin,
+    parameter::{
+        Kind::{Count, Flag, Not, Only, Text},
+        Role::{Optional, Required, Unlisted},
+        bind,
+    },
+    policy,
+    private::Private,
+    rule::Access,
+    workspace::Workspace,
+};
+use crate::{config::Mode, path};
 
 /// A search shows where to look; more than this is cheaper to narrow than to read.
 const MAX_RESULT_BYTES: usize = 12_000;
@@ -25,12 +37,44 @@ const MAX_SHOWN_LINE_BYTES: usize = 200;
 const MAX_LINE_BYTES: usize = 64 << 20;
 const NOTE_BYTES: usize = 100;
 
+pub const TOOL: Builtin = Builtin {
+    name: "search",
+    description: "Find text or file names by regex.",
+    parameters: &[
+        Required.of("pattern", Text, "searchterm"),
+        Optional.of(
+            "path",
+            Text,
+            "cwd dirpath folder searchpath targetdirectory workdir",
+        ),
+        Optional.of(
+            "glob",
+            Text,
+            "fileglob filepattern filter globpattern include includepattern includes",
+        ),
+        Unlisted.of("exclude", Text, "excludepattern excludes"),
+        Unlisted.of("ignore_case", Flag, "caseinsensitive i"),
+        Unlisted.of("case_sensitive", Not("ignore_case"), ""),
+        Unlisted.of("literal", Flag, "fixedstrings"),
+        Unlisted.of("limit", Count, "headlimit maxmatches maxresults"),
+        Unlisted.of("output_mode", Only("content"), ""),
+        Unlisted.of("recursive", Only("true"), "linenumbers n"),
+        Unlisted.of("multiline", Only("false"), ""),
+    ],
+    prepare: |given, known, workspace, scope| prepare(bind(given, known)?, workspace, scope),
+};
+
 #[derive(Deserialize)]
-pub struct Arguments {
+struct Arguments {
     #[serde(default)]
     pattern: String,
     path: Option<String>,
     glob: Option<String>,
+    exclude: Option<String>,
+    ignore_case: Option<bool>,
+    #[serde(default)]
+    literal: bool,
+    limit: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -41,27 +85,37 @@ pub struct Job {
     /// The pattern read as a glob, since models also write `*.rs`.
     name: Option<GlobMatcher>,
     filter: Option<GlobMatcher>,
+    exclude: Option<GlobMatcher>,
+    max_matches: usize,
 }
 
-pub fn prepare(
-    arguments: Arguments,
-    workspace: &Workspace,
-    scope: &Scope,
-) -> anyhow::Result<Action> {
+fn prepare(arguments: Arguments, workspace: &Workspace, scope: &Scope) -> anyhow::Result<Action> {
     let Arguments {
         pattern,
         path,
         glob: filter,
+        exclude,
+        ignore_case,
+        literal,
+        limit,
     } = arguments;
     let filter = filter.filter(|filter| !filter.is_empty());
     ensure!(!pattern.is_empty() || filter.is_some(), "Give a pattern.");
-    let root = workspace.resolve(path.as_deref().unwrap_or("."), scope)?;
-    let only_names = matches!(&*pattern, "" | "*" | "**" | "**/*");
+    let target = workspace.target(path.as_deref().unwrap_or("."), scope)?;
+    let root = target.path.clone();
+    let only_names = pattern.is_empty() || !literal && matches!(&*pattern, "*" | "**" | "**/*");
+    let exclude = exclude.filter(|exclude| !exclude.is_empty());
     let job = Job {
         root: root.clone(),
-        text: (!only_names).then(|| regex(&pattern)).transpose()?,
-        name: glob(if only_names { "*" } else { &pattern }).ok(),
+        text: (!only_names)
+            .then(|| regex(&pattern, ignore_case, literal))
+            .transpose()?,
+        name: glob(if only_names { "*" } else { &pattern })
+            .ok()
+            .filter(|_| only_names || !literal),
         filter: filter.as_deref().map(glob).transpose()?,
+        exclude: exclude.as_deref().map(glob).transpose()?,
+        max_matches: limit.filter(|&n| n > 0).unwrap_or(usize::MAX),
     };
     let mut subject = filter.filter(|_| only_names).unwrap_or(pattern);
     if root != workspace.project {
@@ -71,16 +125,18 @@ pub fn prepare(
         subject,
         diff: None,
         may_write: false,
-        approval: policy::for_file(Access::Read, &root, workspace, scope),
+        approval: policy::for_file(Access::Read, &target, workspace, scope),
         path: Some(root),
         work: Work::Search(job),
     })
 }
 
 /// A pattern that is no regex, such as `main(`, is taken literally.
-fn regex(pattern: &str) -> anyhow::Result<RegexMatcher> {
+fn regex(pattern: &str, ignore_case: Option<bool>, literal: bool) -> anyhow::Result<RegexMatcher> {
     let mut builder = RegexMatcherBuilder::new();
-    builder.case_smart(true).multi_line(true).crlf(true);
+    builder.case_smart(ignore_case.is_none());
+    builder.case_insensitive(ignore_case == Some(true));
+    builder.fixed_strings(literal).multi_line(true).crlf(true);
     builder.line_terminator(Some(b'\n'));
     let regex = builder.build(pattern);
     let regex = regex.or_else(|_| builder.fixed_strings(true).build(pattern));
@@ -89,6 +145,10 @@ fn regex(pattern: &str) -> anyhow::Result<RegexMatcher> {
 
 /// Matches at any depth.
 fn glob(pattern: &str) -> anyhow::Result<GlobMatcher> {
+    ensure!(
+        !pattern.starts_with('!'),
+        "A glob cannot begin with `!`. Use `exclude`."
+    );
     let pattern = format!("**/{}", pattern.trim_start_matches("./"));
     let glob = GlobBuilder::new(&pattern).literal_separator(true).build()?;
     Ok(glob.compile_matcher())
@@ -117,6 +177,8 @@ impl Job {
         let matches = |glob: &GlobMatcher, file: &Path| {
             glob.is_match(file.strip_prefix(base).unwrap_or(file))
         };
+        let is_excluded = |entry: &Path| self.exclude.as_ref().is_some_and(|it| matches(it, entry));
+        let private = &(scope.mode != Mode::Full).then(|| Private::new(workspace, scope));
         let found = &Mutex::new(Found::default());
         let mut walk = path::walk(&self.root, secrets);
         walk.ignore(true).build_parallel().run(|| {
@@ -130,11 +192,22 @@ impl Job {
                 if cancelled.is_cancelled() {
                     return WalkState::Quit;
                 }
-                if let Ok(entry) = entry
-                    && entry.file_type().is_some_and(|kind| kind.is_file())
-                    && (self.filter.as_ref()).is_none_or(|glob| matches(glob, entry.path()))
-                {
-                    let file = entry.path();
+                let Ok(entry) = entry else {
+                    return WalkState::Continue;
+                };
+                let (file, is_root) = (entry.path(), entry.depth() == 0);
+                if !is_root && is_excluded(file) {
+                    return WalkState::Skip;
+                }
+                let is_wanted = entry.file_type().is_some_and(|kind| kind.is_file())
+                    && (self.filter.as_ref()).is_none_or(|glob| matches(glob, file));
+                let is_opened = entry.file_type().is_some_and(|kind| kind.is_dir())
+                    || is_wanted && regex.is_some();
+                if is_opened && !is_root && private.as_ref().is_some_and(|it| it.is_entry(file)) {
+                    found.lock().unwrap().skipped.insert(workspace.shown(file));
+                    return WalkState::Skip;
+                }
+                if is_wanted {
                     let name = entry.file_name().as_encoded_bytes();
                     if file != self.root
                         && (regex
@@ -155,7 +228,10 @@ impl Job {
                 WalkState::Continue
             })
         });
-        Ok(found.lock().unwrap().text(room).into())
+        let found = found.lock().unwrap();
+        let note = found.note_on_skipped();
+        let text = found.text(room.saturating_sub(note.len()), self.max_matches);
+        Ok((text + &note).into())
     }
 }
 
@@ -220,6 +296,8 @@ struct Found {
     first: BTreeMap<(Kind, Box<[u8]>), String>,
     bytes: usize,
     count: usize,
+    /// What was left unread because it may hold secrets.
+    skipped: BTreeSet<String>,
 }
 
 impl Found {
@@ -235,10 +313,22 @@ impl Found {
         }
     }
 
-    fn text(&self, room: usize) -> String {
+    fn note_on_skipped(&self) -> String {
+        let Some(first) = self.skipped.first() else {
+            return String::new();
+        };
+        let more = match self.skipped.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        format!("\n[Skipped {first}{more}, which may hold secrets: give one as path to search it]")
+    }
+
+    fn text(&self, room: usize, max_matches: usize) -> String {
         let mut text = String::new();
         let mut left_out = self.count;
-        for line in self.first.values().flat_map(|l| l.split_inclusive('\n')) {
+        let lines = self.first.values().flat_map(|l| l.split_inclusive('\n'));
+        for line in lines.take(max_matches) {
             if text.len() + line.len() > room {
                 break;
             }

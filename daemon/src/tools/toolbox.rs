@@ -11,7 +11,7 @@ use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Action, Output, Scope, Work, bash, builtin, change, guarded::Watch, mcp, read, search,
+    Action, Output, Scope, Work, bash, builtin, guarded::Watch, mcp, seen::ALL_LINES,
     workspace::Workspace,
 };
 use crate::{
@@ -55,19 +55,14 @@ impl Toolbox {
                 workspace.project.is_dir(),
                 "The project's directory {project} is gone."
             );
-            let offered: Vec<_> = builtin::specs(scope).map(|spec| spec.name).collect();
-            let arguments = &call.arguments;
-            match offered.contains(&call.name).then_some(&*call.name) {
-                Some("bash") => bash::prepare(builtin::parse(arguments)?, workspace, scope),
-                Some("edit") => change::edit(&builtin::parse(arguments)?, workspace, scope),
-                Some("read") => read::prepare(&builtin::parse(arguments)?, workspace, scope),
-                Some("search") => search::prepare(builtin::parse(arguments)?, workspace, scope),
-                Some("write") => change::write(&builtin::parse(arguments)?, workspace, scope),
-                _ if mcp::mcp_server_of(&call.name).is_some() => {
-                    mcp::prepare(&call, workspace, scope)
-                }
-                _ => bail!("No tool {}. Tools: {}.", call.name, offered.join(", ")),
+            if let Some(tool) = builtin::offered(scope).find(|tool| tool.name == call.name) {
+                return (tool.prepare)(&call.arguments, tool.parameters, workspace, scope);
             }
+            if mcp::mcp_server_of(&call.name).is_none() {
+                let offered: Vec<_> = builtin::offered(scope).map(|tool| tool.name).collect();
+                bail!("No tool {}. Tools: {}.", call.name, offered.join(", "));
+            }
+            mcp::prepare(&call, workspace, scope)
         };
         let action = self.blocking(scope, prepare).await;
         action.map_err(|error| clip(&format!("{error:#}"), scope.output_bytes))
@@ -80,14 +75,15 @@ impl Toolbox {
         scope: &Scope,
         on_output: &(dyn Fn(&str) + Sync),
     ) -> Output {
-        let Instructions { text, mut warnings } = self.instructions_for(action.path.as_deref());
-        let instructions = clip(&text, scope.output_bytes / 2);
+        let Instructions { text, mut warnings } =
+            self.instructions_for(action.path.as_deref(), scope.output_bytes);
+        // Long instructions stretch the cap by half, which leaves the result some room.
         let mut scope = scope.clone();
-        scope.output_bytes -= instructions.len();
+        scope.output_bytes -= text.len().min(scope.output_bytes / 2);
 
         let output = self.perform(action.work, &scope, on_output).await;
         let mut output = output.unwrap_or_else(|error| Output::failure(format!("{error:#}")));
-        output.content.text = clip(&output.content.text, scope.output_bytes) + &instructions;
+        output.content.text = clip(&output.content.text, scope.output_bytes) + &text;
         output.warnings.append(&mut warnings);
         output
     }
@@ -125,7 +121,7 @@ impl Toolbox {
     pub fn note_seen(&self, file: &Path, content: &[u8]) {
         self.workspace
             .seen
-            .record(&crate::path::real(file), content);
+            .record(&crate::path::real(file), content, ALL_LINES);
     }
 
     /// After a compaction, nested `AGENTS.md` files must be told again.
@@ -181,7 +177,7 @@ impl Toolbox {
 
     /// The `AGENTS.md` files between the project and `path` that the model has not been given,
     /// ready to be appended to a result.
-    fn instructions_for(&self, path: Option<&Path>) -> Instructions {
+    fn instructions_for(&self, path: Option<&Path>, room: usize) -> Instructions {
         let project = &self.workspace.project;
         let mut instructed = self.instructed.lock().unwrap();
         let mut directories: Vec<_> = (path.into_iter().flat_map(Path::ancestors))
@@ -189,7 +185,7 @@ impl Toolbox {
             .filter(|dir| dir.is_dir() && instructed.insert(dir.into()))
             .collect();
         directories.reverse();
-        let mut instructions = project::nested_instructions(&directories, project);
+        let mut instructions = project::nested_instructions(&directories, project, room);
         if !instructions.text.is_empty() {
             instructions.text.insert_str(0, "\n\n");
         }

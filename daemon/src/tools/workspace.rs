@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use super::{Scope, Shared, seen::Seen};
+use super::{Scope, Shared, private::Private, seen::Seen};
 use crate::{path, secrets};
 
 /// All its paths are resolved.
@@ -22,16 +22,23 @@ pub struct Workspace {
     pub seen: Seen,
 }
 
+pub struct Target {
+    pub path: PathBuf,
+    /// Whether it is among [`Workspace::secrets`].
+    pub is_credential: bool,
+    /// Those of its names, such as `.env`, that say that it holds secrets.
+    pub private_names: Vec<PathBuf>,
+}
+
 impl Workspace {
     pub fn new(shared: Arc<Shared>, session: &str, directory: &Path) -> Self {
-        let scratch = shared.scratch(session);
         Self {
             temporary: shared.temporary.join(session),
+            saved_output: shared.scratch(session).join("out"),
+            seen: shared.seen(session),
             shared,
             session: session.into(),
             project: path::real(directory),
-            saved_output: scratch.join("out"),
-            seen: Seen::new(scratch.join("seen")),
         }
     }
 
@@ -40,6 +47,17 @@ impl Workspace {
         ensure!(path.len() <= 4096, "The path is too long");
         let absolute = scope.environment.absolute(path, &self.project);
         path::resolve(&absolute).with_context(|| format!("Cannot follow {path}"))
+    }
+
+    /// Where a path from the model leads, and what makes that place a secret.
+    pub fn target(&self, path: &str, scope: &Scope) -> anyhow::Result<Target> {
+        let resolved = self.resolve(path, scope)?;
+        let asked = scope.environment.absolute(path, &self.project);
+        Ok(Target {
+            is_credential: self.is_secret(&resolved, scope),
+            private_names: Private::new(self, scope).names(&asked, &resolved),
+            path: resolved,
+        })
     }
 
     /// Guards against a symlink that appeared while a call waited for approval.

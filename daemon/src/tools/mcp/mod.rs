@@ -5,14 +5,15 @@ mod process;
 mod result;
 mod server;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use futures_util::future::join_all;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 
 use self::server::Listed;
 pub use self::server::Servers;
-use super::{Action, Output, Scope, Work, builtin, policy, workspace::Workspace};
+use super::{Action, Output, Scope, Work, policy, workspace::Workspace};
 use crate::{
+    arguments::{Arguments, is_integer},
     chat::{Call, ToolSpec},
     config::McpServer,
 };
@@ -59,7 +60,7 @@ pub fn prepare(call: &Call, workspace: &Workspace, scope: &Scope) -> anyhow::Res
     };
     let found = scope.mcp.iter().find_map(find);
     let (server, tool) = found.with_context(|| format!("No tool {}.", call.name))?;
-    let arguments: Map<_, _> = builtin::parse(&call.arguments)?;
+    let arguments = parse(&call.arguments).context("Wrong arguments")?;
     Ok(Action {
         subject: serde_json::to_string(&arguments)?,
         path: None,
@@ -72,6 +73,32 @@ pub fn prepare(call: &Call, workspace: &Workspace, scope: &Scope) -> anyhow::Res
             arguments,
         }),
     })
+}
+
+/// Refuses what would not reach the server as the model wrote it.
+fn parse(json: &str) -> anyhow::Result<Map<String, Value>> {
+    let arguments: Map<String, Value> = serde_json::from_str(json)?;
+    let Arguments(written) = serde_json::from_str(json)?;
+    for (name, value) in written {
+        ensure!(
+            !has_huge_integer(&value),
+            "`{name}` holds a whole number beyond 64 bits, which would be rounded."
+        );
+        let value: Value = serde_json::from_str(value.get())?;
+        ensure!(arguments[&name] == value, "`{name}` is given twice.");
+    }
+    Ok(arguments)
+}
+
+fn has_huge_integer(value: &RawValue) -> bool {
+    let json = value.get();
+    if let Ok(Arguments(members)) = serde_json::from_str(json) {
+        members.iter().any(|(_, value)| has_huge_integer(value))
+    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
+        items.into_iter().any(has_huge_integer)
+    } else {
+        is_integer(value) && json.parse::<i64>().is_err() && json.parse::<u64>().is_err()
+    }
 }
 
 impl Job {

@@ -4,7 +4,10 @@ use std::{
     collections::VecDeque,
     fs,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -12,7 +15,7 @@ use futures_util::future::join_all;
 use rmcp::model::CallToolResult;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Launch};
@@ -25,6 +28,8 @@ use crate::{
 
 /// How long a question waits for a server that has never listed its tools.
 const FIRST_WAIT: Duration = Duration::from_secs(3);
+/// The least time between two lists that a server prompts, however often it does so.
+const REFRESH_PAUSE: Duration = Duration::from_millis(200);
 /// Each project and environment gets a process of its own. Beyond this, the least used one ends.
 const MAX_RUNNING: usize = 32;
 
@@ -42,6 +47,9 @@ pub struct Server {
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     /// Why the last attempt to list its tools failed.
     problem: Mutex<Option<String>>,
+    /// Held by the refresh that the server has prompted. At most one more waits for it.
+    refreshing: tokio::sync::Mutex<()>,
+    is_refresh_waiting: AtomicBool,
     stopping: CancellationToken,
 }
 
@@ -92,6 +100,8 @@ impl Servers {
                 first_wait_ends: Instant::now() + FIRST_WAIT,
                 connection: tokio::sync::Mutex::default(),
                 problem: Mutex::default(),
+                refreshing: tokio::sync::Mutex::default(),
+                is_refresh_waiting: AtomicBool::new(false),
                 stopping: CancellationToken::new(),
             })
         });
@@ -175,8 +185,15 @@ impl Server {
     fn refresher(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
         let server = Arc::downgrade(self);
         Box::new(move || {
-            if let Some(server) = server.upgrade() {
-                tokio::spawn(server.refresh());
+            if let Some(server) = server.upgrade()
+                && !server.is_refresh_waiting.swap(true, Ordering::SeqCst)
+            {
+                tokio::spawn(async move {
+                    let _turn = server.refreshing.lock().await;
+                    server.is_refresh_waiting.store(false, Ordering::SeqCst);
+                    server.clone().refresh().await;
+                    sleep(REFRESH_PAUSE).await;
+                });
             }
         })
     }

@@ -12,7 +12,7 @@ use std::{borrow::Cow, iter, ops::Range};
 
 use memchr::{memchr_iter, memmem};
 
-use super::change::{BOM, MAX_FILE_BYTES};
+use super::{change::MAX_FILE_BYTES, text::BOM};
 
 const MAX_LISTED: usize = 5;
 
@@ -26,6 +26,13 @@ pub enum Refusal {
     TooLarge,
     #[error("old is not in the file, whose lines end in CR alone. Edit one line at a time.")]
     LoneCr,
+    #[error("The file is not UTF-8, so old and new must be ASCII. iconv converts it.")]
+    NotAscii,
+    #[error(
+        "The file is not UTF-8, and at line {line} old may begin inside a character. \
+         Begin it elsewhere."
+    )]
+    InsideCharacter { line: usize },
     #[error("old matches more than once, at lines {lines:?}. Add nearby lines to it, or set all.")]
     Ambiguous { lines: Vec<usize> },
     #[error("old is not in the file. {}", match nearest {
@@ -47,10 +54,14 @@ pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>,
     if old.is_empty() {
         return Err(Refusal::Empty);
     }
+    let is_utf8 = str::from_utf8(file).is_ok();
+    if !(is_utf8 || old.is_ascii() && new.is_ascii()) {
+        return Err(Refusal::NotAscii);
+    }
     let unix = Unix::new(file);
     let text = &unix.text[..];
+    let line = |start: usize| memchr_iter(b'\n', &text[..start]).count() + 1;
     let ambiguous = |starts: Vec<usize>| {
-        let line = |start: usize| memchr_iter(b'\n', &text[..start]).count() + 1;
         let lines = starts.into_iter().take(MAX_LISTED).map(line).collect();
         Refusal::Ambiguous { lines }
     };
@@ -64,6 +75,12 @@ pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>,
     let starts = occurrences(text, old.as_bytes(), all);
     if starts.len() > 1 && !all {
         return Err(ambiguous(starts));
+    }
+    // In Shift-JIS, GBK, Big5 and their like, any byte from `0` up can be a character's second.
+    let may_split =
+        |&&start: &&usize| start > 0 && !text[start - 1].is_ascii() && text[start] >= b'0';
+    if !is_utf8 && let Some(&start) = starts.iter().find(may_split) {
+        return Err(Refusal::InsideCharacter { line: line(start) });
     }
     if !starts.is_empty() {
         let splice = |start| (start..start + old.len(), new.as_bytes().into());

@@ -127,7 +127,10 @@ proptest! {
     ) {
         let file = [&before, old.replace('\n', &ending).as_bytes(), &after].concat();
         let expected = [&before, new.as_bytes(), &after].concat();
-        prop_assert_eq!(replace(&file, &old, &new, false), Ok((expected, 1)));
+        match replace(&file, &old, &new, false) {
+            Err(Refusal::InsideCharacter { .. }) => prop_assert!(before.ends_with(b"\xff")),
+            result => prop_assert_eq!(result, Ok((expected, 1))),
+        }
     }
 
     #[test]

@@ -206,6 +206,44 @@ async fn a_dead_or_silent_server_is_reported_and_blocks_no_question() {
 }
 
 #[tokio::test]
+async fn a_flood_of_new_lists_is_answered_with_a_few_requests() {
+    let changed = json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"});
+    let script = format!(
+        "(until [ -e flood ]; do sleep 0.02; done
+          for n in $(seq 20000); do echo '{changed}'; done; touch flooded) &
+         tee -a requests | {MOCK}"
+    );
+    let server = json!({"command": "sh", "args": ["-c", script], "cwd": "."});
+    let agent = agent_with(Fixture::new(), server, "full").await;
+
+    agent.fx.write("flood", "");
+    eventually("the flood", async || agent.fx.exists("flooded")).await;
+    agent.server_pid().await;
+
+    assert!(agent.fx.read("requests").matches("tools/list").count() < 1000);
+}
+
+#[tokio::test]
+async fn arguments_reach_the_server_unaltered_or_not_at_all() {
+    let script = format!("tee -a requests | {MOCK}");
+    let server = json!({"command": "sh", "args": ["-c", script], "cwd": "."});
+    let agent = agent_with(Fixture::new(), server, "full").await;
+
+    let given = r#"{"text": 1.10, "id": 18446744073709551615, "description": null}"#;
+    assert_eq!(agent.call("mock__echo", given).await.ok(), "1.10");
+    let passed = r#""id":18446744073709551615,"description":null"#;
+    eventually("the request", async || {
+        agent.fx.read("requests").contains(passed)
+    })
+    .await;
+
+    let huge = agent
+        .call("mock__echo", r#"{"ids": [98765432109876543210]}"#)
+        .await;
+    assert_contains!(huge.failed(), "`ids`");
+}
+
+#[tokio::test]
 async fn cancel_reaches_the_server() {
     let agent = agent_with(Fixture::new(), json!({"command": MOCK, "cwd": "."}), "full").await;
     let Agent { fx, session } = &agent;

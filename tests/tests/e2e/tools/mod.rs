@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bash;
+mod encodings;
 mod files;
 mod mcp;
 mod project;
@@ -11,6 +12,7 @@ mod sandbox;
 mod search;
 mod secrets;
 mod undo;
+mod writes;
 
 use std::{
     fs::{self, Permissions},
@@ -20,7 +22,6 @@ use std::{
 
 use mm_proto::v1::{ToolFinished, ToolStatus};
 use mm_tests::{Fixture, Session, Transcript, call, eventually, is_running, json, text};
-use serde_json::Value;
 
 /// A fixture with one session, in which the model makes one call in each turn.
 struct Agent {
@@ -43,7 +44,7 @@ impl Agent {
     }
 
     /// Nobody is there to approve.
-    async fn call(&self, tool: &str, arguments: Value) -> Used {
+    async fn call(&self, tool: &str, arguments: impl ToString) -> Used {
         self.fx
             .server
             .script([call(tool, arguments), text("Done.")]);

@@ -1,7 +1,7 @@
 //! `AGENTS.md`, skills and custom commands.
 
 use mm_proto::v1::ListCommandsRequest;
-use mm_tests::{Fixture, assert_contains, assert_lacks, text};
+use mm_tests::{Fixture, Options, assert_contains, assert_lacks, text};
 
 use super::Agent;
 
@@ -48,6 +48,30 @@ async fn a_nested_file_is_told_once_when_the_model_gets_there() {
         "one\n\nInstructions from web/AGENTS.md:\nUse tabs."
     );
     assert_eq!(agent.read("web/src/a").await.ok(), "one");
+}
+
+#[tokio::test]
+async fn a_long_nested_file_comes_whole_or_with_the_way_to_the_rest() {
+    let options = Options {
+        window: 16_384,
+        ..Options::default()
+    };
+    let agent = Agent::with(Fixture::with(options), "ask").await;
+    let rule = |n| format!("Rule {n:03}: {}\n", "keep it so. ".repeat(6).trim());
+    let rules = |count| (1..=count).map(rule).collect::<String>();
+    agent.fx.write("web/AGENTS.md", rules(90));
+    agent.fx.write("api/AGENTS.md", rules(300));
+
+    assert_contains!(agent.read("web").await.ok(), rules(90).trim());
+
+    let used = agent.read("api").await;
+    let (_, note) = used
+        .ok()
+        .split_once("read api/AGENTS.md with offset ")
+        .unwrap();
+    let next: usize = note.split(' ').next().unwrap().parse().unwrap();
+    assert_contains!(used.ok(), rules(next - 1) + "[More");
+    assert_contains!(used.0.notice_text(), "api/AGENTS.md is too long");
 }
 
 #[tokio::test]

@@ -65,6 +65,7 @@ async fn what_runs_outside_the_sandbox_always_asks() {
         "~/.config/mm/config.yaml",
         "~/.local/share/mm/anything",
     ] {
+        agent.read(path).await;
         agent.write(path, "").await.denied();
     }
     agent.write("../elsewhere", "").await.ok();
@@ -80,7 +81,7 @@ async fn credentials_stay_unread_when_the_project_is_the_home_directory() {
 
     agent.read(".ssh/id").await.denied();
     let found = agent.call("search", json!({"pattern": "key: "})).await;
-    assert_eq!(found.ok(), "notes:1:key: none");
+    assert!(found.ok().starts_with("notes:1:key: none\n[Skipped ."));
     agent.write(".profile", "").await.denied();
     assert_contains!(agent.bash("true").await.denied(), "without the sandbox");
 }

@@ -19,7 +19,7 @@ async fn finds_text_and_names_but_not_what_git_ignores() {
         agent.fx.write(path, content);
     }
     agent.shell("ln -s ../outside link; ln -s ../outside/a.rs a.rs");
-    let check = async |arguments, expected: &[&str]| {
+    let check = async |arguments: serde_json::Value, expected: &[&str]| {
         let used = agent.call("search", arguments).await;
         assert_eq!(used.ok(), expected.join("\n"));
     };
