@@ -1,14 +1,16 @@
 //! Keeps the prompt inside the window: asks for summaries, and picks the cheapest way to make room.
 
+use std::sync::Arc;
+
 use crate::{
     backend::{Failure, Piece, Request},
-    calls::Reader,
-    chat::{Prompt, Usage},
-    context::{Budget, Conversation, slices},
+    calls::{Reader, resembles_call},
+    chat::Usage,
+    context::{Budget, Conversation, notes, slices},
     error::{Error, Result},
-    event::{Compacted, Event, Rewrite, Severity, ToolStyle},
+    event::{Compacted, Event, Rewrite, Setup},
     journal::ActivityKind,
-    work::{Belief, Work},
+    work::{Belief, Trial, Work},
 };
 
 /// Tokens a second, until the server's own are known. Only their ratio matters.
@@ -18,13 +20,15 @@ const USUAL_SPEEDS: (f64, f64) = (500.0, 30.0);
 pub enum NoRoom {
     /// The question alone is too large.
     Question(String),
-    /// The server fails whatever it is asked. That is no reason to give up history.
+    /// The server failed. That is no reason to give up history.
     Server(Failure),
     Failed(Error),
 }
 
 pub enum NoSummary {
     Server(Failure),
+    /// The model made a call, or wrote one as text.
+    Call,
     Unusable(&'static str),
     Failed(Error),
 }
@@ -40,16 +44,15 @@ pub struct Purpose<'a> {
 
 /// Compacts in the foreground if the next prompt would not leave room for an answer. The caller
 /// holds a permit. `crowded` says that an answer has just found the usual room too small.
-pub async fn make_room(work: &Work, crowded: bool) -> Result<(), NoRoom> {
-    let Some(budget) = work.budget() else {
-        return Ok(());
+///
+/// A summary is logged at once. Whatever else makes room is left in the trial.
+pub async fn make_room(work: &Work, crowded: bool) -> Result<Trial, NoRoom> {
+    let mut trial = Trial::of(work.history());
+    let is_tight = |budget: &Budget| crowded || trial.conversation.tokens() > budget.limit();
+    let Some(budget) = work.budget().filter(is_tight) else {
+        return Ok(trial);
     };
-    let journal = work.journal();
-    let fits = |limit| journal.status().tokens <= limit;
-    if fits(budget.limit()) && !crowded {
-        return Ok(());
-    }
-    let alone = journal.read(|state| state.conversation.tokens_of_question_alone());
+    let alone = trial.conversation.tokens_of_question_alone();
     if let Some(tokens) = alone.filter(|&tokens| tokens > budget.ceiling()) {
         return Err(NoRoom::Question(too_large(
             work,
@@ -58,21 +61,23 @@ pub async fn make_room(work: &Work, crowded: bool) -> Result<(), NoRoom> {
         )));
     }
     if work.settings.compaction {
-        compact_now(work, budget).await?;
+        compact_now(work, budget, &mut trial).await?;
         // What has to stay word for word may be too much by itself.
         for last_resort in [Conversation::squeezed, Conversation::dropped] {
-            let conversation = journal.conversation();
-            let rewrite =
-                last_resort(&conversation, budget).filter(|it| conversation.freed(it) > 0);
-            if let Some(rewrite) = rewrite.filter(|_| !fits(budget.ceiling())) {
-                apply(work, rewrite, false)?;
+            let conversation = &trial.conversation;
+            if conversation.tokens() > budget.ceiling()
+                && let Some(rewrite) = last_resort(conversation, budget)
+                && conversation.freed(&rewrite) > 0
+            {
+                trial.rewrite(rewrite);
             }
         }
     }
-    if fits(budget.ceiling()) {
-        return Ok(());
+    let tokens = trial.conversation.tokens();
+    if tokens <= budget.ceiling() {
+        return Ok(trial);
     }
-    let mut message = too_large(work, "the conversation needs", journal.status().tokens);
+    let mut message = too_large(work, "the conversation needs", tokens);
     if !work.settings.compaction {
         message += ", run `mm compact`, or turn `compaction.enabled` on";
     }
@@ -93,8 +98,8 @@ fn too_large(work: &Work, what: &str, tokens: u32) -> String {
     )
 }
 
-async fn compact_now(work: &Work, budget: Budget) -> Result<(), NoRoom> {
-    let conversation = work.journal().conversation();
+async fn compact_now(work: &Work, budget: Budget, trial: &mut Trial) -> Result<(), NoRoom> {
+    let conversation = trial.conversation.clone();
     let Some(summarised) = conversation.summarised(budget, "") else {
         return Ok(());
     };
@@ -107,7 +112,8 @@ async fn compact_now(work: &Work, budget: Budget) -> Result<(), NoRoom> {
         && wait_per_token(&conversation, shortened, 0)
             <= wait_per_token(&conversation, &summarised, budget.summary())
     {
-        return Ok(apply(work, shortened.clone(), false).map(drop)?);
+        trial.rewrite(shortened.clone());
+        return Ok(());
     }
     // A summary would be longer than what it replaces.
     if conversation.freed(&summarised) <= budget.summary() {
@@ -118,13 +124,12 @@ async fn compact_now(work: &Work, budget: Budget) -> Result<(), NoRoom> {
         focus: "",
         background: false,
     };
-    let summary = match summarise(work, purpose).await {
-        Err(NoSummary::Server(Failure::Broken(_))) => summarise(work, purpose).await,
-        summary => summary,
-    };
-    let problem = match summary {
-        Ok(_) => return Ok(()),
-        Err(NoSummary::Server(failure)) if fails_any_request(&failure) => {
+    let problem = match summarise(work, purpose).await {
+        Ok(_) => {
+            *trial = Trial::of(work.history());
+            return Ok(());
+        }
+        Err(NoSummary::Server(failure)) if !matches!(failure, Failure::Overflow { .. }) => {
             return Err(NoRoom::Server(failure));
         }
         Err(NoSummary::Failed(error)) => return Err(error.into()),
@@ -136,20 +141,9 @@ async fn compact_now(work: &Work, budget: Budget) -> Result<(), NoRoom> {
         (None, Some(dropped)) => (dropped, "the oldest turns were dropped from the prompt"),
         (None, None) => return Ok(()),
     };
-    work.journal()
-        .notice(Severity::Warning, format!("{problem}; {instead} instead"))?;
-    Ok(apply(work, rewrite, false).map(drop)?)
-}
-
-fn fails_any_request(failure: &Failure) -> bool {
-    match failure {
-        Failure::Unreachable(_)
-        | Failure::Loading(_)
-        | Failure::Silent(_)
-        | Failure::PoolFull(_) => true,
-        Failure::Refused { status, .. } => matches!(status, 401..=404 | 429 | 502 | 504),
-        Failure::Overflow { .. } | Failure::NoTools(_) | Failure::Broken(_) => false,
-    }
+    trial.warn(format!("{problem}; {instead} instead"));
+    trial.rewrite(rewrite);
+    Ok(())
 }
 
 /// The seconds that the user waits for each token that a rewrite frees.
@@ -166,53 +160,100 @@ fn wait_per_token(conversation: &Conversation, rewrite: &Rewrite, summary_tokens
 /// Replaces the older history with a summary. The caller holds a permit. Dropping the future, like
 /// any error, leaves the history as it was.
 pub async fn summarise(work: &Work, purpose: Purpose<'_>) -> Result<Compacted, NoSummary> {
-    let conversation = work.journal().conversation();
-    let own_budget = work.budget().unwrap_or(Budget { window: u32::MAX });
-    let Purpose { budget, focus, .. } = purpose;
-    conversation
+    let budget = purpose.budget;
+    work.history()
         .summarised(budget, "")
         .ok_or(NoSummary::Unusable("there is too little history"))?;
-    let asking = conversation.summary_request(own_budget, budget.summary(), focus);
-    let asking = asking.ok_or(NoSummary::Unusable(
-        "the request for it does not fit the window",
-    ))?;
-
-    let room = own_budget.window - asking.tokens();
-    let summary = write_summary(work, &asking.prompt(), room, purpose).await?;
+    let summary = match ask_for_summary(work, purpose, false).await {
+        Err(NoSummary::Call) => ask_for_summary(work, purpose, true).await,
+        summary => summary,
+    }?;
+    let conversation = work.history();
     let rewrite = conversation.summarised(budget, &summary);
-    let rewrite = rewrite.filter(|rewrite| conversation.freed(rewrite) > 0);
+    // What the user typed stays, so even a good summary may free nothing. Only idle work minds.
+    let is_awaited = !purpose.background && conversation.is_condensed_by(budget, &summary);
+    let rewrite = rewrite.filter(|rewrite| is_awaited || conversation.freed(rewrite) > 0);
     let rewrite = rewrite.ok_or(NoSummary::Unusable("it would free no room"))?;
 
     // The server reads the prompt anew anyway, so this is the time for new tools.
-    let style = conversation
-        .setup()
-        .map_or(ToolStyle::Omitted, |setup| setup.style);
-    let (setup, _) = work.new_setup(style).await?;
-    if conversation.setup() != Some(&setup) {
-        work.journal().append(Event::Configured(setup))?;
+    if let Some(saved) = conversation.setup() {
+        let (fresh, _) = work.new_setup(saved.style).await?;
+        // Only the user moves a session to another server.
+        let setup = Setup {
+            system: fresh.system.clone(),
+            tools: fresh.tools.clone(),
+            ..Setup::clone(saved)
+        };
+        if setup != **saved {
+            work.journal().append(Event::Configured(Arc::new(setup)))?;
+        }
     }
-    Ok(apply(work, rewrite, purpose.background)?)
+    Ok(work.compact(rewrite, purpose.background)?)
+}
+
+/// Images that the server turns out to refuse are left out, here and from then on.
+async fn ask_for_summary(
+    work: &Work,
+    purpose: Purpose<'_>,
+    forbid_calls: bool,
+) -> Result<String, NoSummary> {
+    let tokens = purpose.budget.summary();
+    let request = notes::summary_request(tokens, purpose.focus, forbid_calls);
+    let asking = work
+        .history()
+        .summary_request(own_budget(work), tokens, &request);
+    let asking = Trial::of(asking.ok_or(NoSummary::Unusable(
+        "the request for it does not fit the window",
+    ))?);
+    let failure = match write_summary(work, &asking.conversation, purpose, forbid_calls).await {
+        Err(NoSummary::Server(failure)) => failure,
+        written => return written,
+    };
+    let again = matches!(failure, Failure::Broken(_)).then(|| asking.clone());
+    for trial in again
+        .into_iter()
+        .chain(work.without_images(&asking, &failure))
+    {
+        match write_summary(work, &trial.conversation, purpose, forbid_calls).await {
+            Err(NoSummary::Server(failure)) if failure.may_blame_content() => {}
+            failed @ Err(NoSummary::Server(_) | NoSummary::Failed(_)) => return failed,
+            written => {
+                work.commit(trial)?;
+                return written;
+            }
+        }
+    }
+    Err(failure.into())
+}
+
+fn own_budget(work: &Work) -> Budget {
+    work.budget().unwrap_or(Budget { window: u32::MAX })
 }
 
 async fn write_summary(
     work: &Work,
-    prompt: &Prompt,
-    room: u32,
+    asking: &Conversation,
     purpose: Purpose<'_>,
+    forbid_calls: bool,
 ) -> Result<String, NoSummary> {
+    let prompt = &asking.prompt();
+    let request = work.request(prompt)?;
+    let room = own_budget(work).window.saturating_sub(asking.tokens());
     let showing = work
         .journal()
         .show(ActivityKind::Compacting, purpose.background, "summarising");
     let warm = matches!(work.belief(), Belief::Holds(_));
-    let reasoning = work.settings.think && switch_rewrites_prefix(work, prompt).await;
+    let reasoning = work.settings.think && switch_rewrites_prefix(work, request).await;
     let most = purpose.budget.summary() * if reasoning { 16 } else { 3 };
     let request = Request {
         reasoning,
         max_tokens: Some(most.min(room)),
-        ..work.request(prompt)
+        forbid_calls,
+        ..request
     };
     let mut stream = work.route.server.chat(&request).await?;
-    let mut reader = Reader::new(prompt.tools.clone(), true);
+    // Without tools it only sets the reasoning apart.
+    let mut reader = Reader::new(Arc::default(), false);
     let (mut summary, mut bytes) = (String::new(), 0);
     let (finish, usage) = loop {
         match stream.next().await? {
@@ -223,7 +264,7 @@ async fn write_summary(
                 summary += &reader.text(&text).text;
             }
             Piece::Reasoning(_, text) => bytes += text.len(),
-            Piece::Call(_) => return Err(NoSummary::Unusable("the model called a tool instead")),
+            Piece::Call(_) => return Err(NoSummary::Call),
         }
         if bytes > purpose.budget.answer_bytes() {
             return Err(NoSummary::Unusable("the model did not finish it"));
@@ -232,25 +273,27 @@ async fn write_summary(
     if warm && !reasoning && work.settings.think && !work.probe.exact && read_most(&usage) {
         work.workspace.recollection().warmth.switch_rewrites_prefix = true;
     }
-    let finished = reader.finish(false, "");
-    summary += &finished.rest.text;
+    summary += &reader.finish(false, "").rest.text;
+    let tools = asking.setup().map_or(&[][..], |setup| &setup.tools);
     match summary.trim() {
-        _ if finish == "length" => Err(NoSummary::Unusable("the model did not finish it")),
-        _ if finished.recovered => Err(NoSummary::Unusable("the model called a tool instead")),
+        text if finish == "tool_calls" || resembles_call(text, tools) => Err(NoSummary::Call),
+        _ if matches!(&*finish, "length" | "content_filter") => {
+            Err(NoSummary::Unusable("the model did not finish it"))
+        }
         "" => Err(NoSummary::Unusable("the model wrote none")),
         summary => Ok(summary.to_owned()),
     }
 }
 
 /// Some templates say in the system text whether to reason. Turning it off would cost the cache.
-async fn switch_rewrites_prefix(work: &Work, prompt: &Prompt) -> bool {
+async fn switch_rewrites_prefix(work: &Work, request: Request<'_>) -> bool {
     if !work.probe.exact {
         return work.workspace.recollection().warmth.switch_rewrites_prefix;
     }
     let render = async |reasoning| {
         let request = Request {
             reasoning,
-            ..work.request(prompt)
+            ..request
         };
         work.route.server.render(&request).await
     };
@@ -267,27 +310,13 @@ fn read_most(usage: &Usage) -> bool {
         .is_some_and(|(read, cached)| read > 4 * cached)
 }
 
-fn apply(work: &Work, rewrite: Rewrite, background: bool) -> Result<Compacted> {
-    let journal = work.journal();
-    let compacted = journal.read(|state| Compacted {
-        tokens_before: state.conversation.tokens(),
-        tokens_after: state.conversation.rewritten(&rewrite).tokens(),
-        rewrite,
-        background,
-    });
-    journal.append(Event::Compacted(compacted.clone()))?;
-    work.workspace.toolbox.forget_instructions();
-    let (before, after) = (compacted.tokens_before, compacted.tokens_after);
-    tracing::info!(session = journal.id, before, after, background, "compacted");
-    Ok(compacted)
-}
-
 impl NoSummary {
     pub fn into_error(self, work: &Work) -> Error {
         match self {
             Self::Server(failure) => {
                 Error::Unavailable(format!("no summary: {}", work.route.explain(&failure)))
             }
+            Self::Call => Error::Blocked("no summary: the model called a tool instead".into()),
             Self::Unusable(reason) => Error::Blocked(format!("no summary: {reason}")),
             Self::Failed(error) => error,
         }

@@ -71,6 +71,7 @@ pub enum Event {
         text: String,
     },
     Compacted(Compacted),
+    ImagesLeftOut(ImagesLeftOut),
     CommandRan {
         asker: String,
         command: String,
@@ -106,11 +107,17 @@ pub enum ToolStyle {
     Omitted,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Question {
     pub label: Label,
     /// What the model gets, with commands expanded and attachments added.
     pub content: Content,
+    /// The user's own words, where `content` also has piped or attached text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed: Option<String>,
+    /// The files that `content` has whole, as they were on disk.
+    #[serde(skip)]
+    pub files: Vec<(PathBuf, Vec<u8>)>,
     pub key: Option<String>,
     /// The running turn that it should enter.
     pub steers: Option<u64>,
@@ -149,6 +156,9 @@ pub struct Facts {
     pub instructions: String,
     pub date: String,
     pub mode: Mode,
+    /// Where the questions that left the prompt are, once the model has been told of any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_in: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -254,12 +264,31 @@ pub enum Rewrite {
         opening: String,
         /// `None` if those messages were dropped without one.
         summary: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        saved: Option<SavedQuestions>,
     },
     Shorten {
         /// Answers before this one lose their reasoning.
         keep_from: u64,
         results: Vec<(u64, String)>,
     },
+}
+
+/// The files that an opening refers the model to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedQuestions {
+    pub directory: PathBuf,
+    /// The `Asked` events whose questions have a file of their own.
+    pub questions: Vec<u64>,
+}
+
+/// Images that a server refused leave the prompt for good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImagesLeftOut {
+    /// The event that made each one's message, and its index there. In order.
+    pub images: Vec<(u64, usize)>,
+    /// Ends the message's text, once for each image.
+    pub note: String,
 }
 
 /// What an undo or a redo did.

@@ -149,6 +149,7 @@ fn kind(event: Event) -> Option<Kind> {
     Some(match event {
         Event::Chose(_)
         | Event::Nudged(_)
+        | Event::ImagesLeftOut(_)
         | Event::Saved(_)
         | Event::Changed { .. }
         | Event::Forked => return None,

@@ -175,6 +175,7 @@ impl AgentService for Api {
         let settings = session.workspace.settings(&caller.environment)?;
         work::parse_rules(&request.allow).map_err(Error::Invalid)?;
         let draft = Draft {
+            origin: caller.directory().ok(),
             asker: caller.name,
             text: request.text,
             attachments: request
@@ -183,17 +184,15 @@ impl AgentService for Api {
                 .map(inbound::attachment)
                 .collect(),
         };
-        let (label, content) = draft.complete(&session.workspace.journal.directory, &settings)?;
+        let completed = draft.complete(&session.workspace.journal.directory, &settings)?;
         let question = Question {
-            label,
-            content,
             key: text(request.idempotency_key),
-            steers: None,
             mode: caller.mode,
             no_reasoning: request.no_reasoning == Some(true),
             reasoning: request.no_reasoning == Some(false),
             no_tools: request.no_tools,
             allow: request.allow,
+            ..completed
         };
         let asker = Asker {
             environment: caller.environment,
@@ -312,7 +311,7 @@ impl AgentService for Api {
         let request = request.into_inner();
         let work = self.work(&request.session, request.caller).await?;
         let prompt = work.conversation().await?.prompt();
-        let body = work.route.server.body(&work.request(&prompt)).to_string();
+        let body = work.route.server.body(&work.request(&prompt)?).to_string();
         reply(pb::GetNextRequestResponse { body })
     }
 

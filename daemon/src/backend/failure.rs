@@ -128,6 +128,18 @@ impl Failure {
         }
     }
 
+    /// Whether something in the prompt may be the cause, rather than the server's state or the key.
+    pub fn may_blame_content(&self) -> bool {
+        matches!(
+            self,
+            Self::Broken(_)
+                | Self::Refused {
+                    status: 400 | 413 | 415 | 422 | 500,
+                    ..
+                }
+        )
+    }
+
     /// The HTTP status to pass on to a client of our own.
     pub fn status(&self) -> u16 {
         match self {

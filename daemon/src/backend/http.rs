@@ -32,7 +32,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const LOOKUP_LIMIT: Duration = Duration::from_secs(5);
 /// A connection that the server had already closed fails sooner than this.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
-const MAX_BODY: usize = 64 << 20;
+pub(super) const MAX_BODY: usize = 64 << 20;
 const MAX_ERROR_BODY: usize = 1 << 20;
 /// Some servers refuse a request that has no key at all.
 const PLACEHOLDER_KEY: &str = "not-needed";
@@ -219,16 +219,7 @@ impl Server {
         Err(Failure::from_reply(status, &body))
     }
 
-    /// Some servers quote the key in their errors.
-    pub fn without_key(&self, text: &str) -> String {
-        // A shorter one would also match ordinary words.
-        match self.key_value().filter(|key| key.len() > 5) {
-            Some(key) => text.replace(key, "[key]"),
-            None => text.to_owned(),
-        }
-    }
-
-    fn key_value(&self) -> Option<&str> {
+    pub(super) fn key_value(&self) -> Option<&str> {
         Some(self.key.as_ref()?.value.as_deref()?.trim())
     }
 }

@@ -10,6 +10,7 @@ mod pool;
 mod probe;
 mod queue;
 mod request;
+mod scrub;
 mod slots;
 mod stream;
 #[cfg(test)]

@@ -132,7 +132,7 @@ impl Server {
         Stream::whole(&whole, slot)
     }
 
-    /// Posts a request whose reply is passed on unread. Returns its content type and its body.
+    /// Posts a request whose reply is passed on but for the key. Returns its content type and its body.
     pub async fn relay(
         &self,
         url: &str,
@@ -145,12 +145,12 @@ impl Server {
             slot.finish();
             Poll::Ready(None)
         });
-        let bytes = reply.bytes_stream().map_err(io::Error::other);
+        let bytes = self.body_without_key(reply);
         let bytes = match watchdog {
             Some(limit) => tokio_stream::StreamExt::timeout(bytes, limit)
                 .map(|chunk| chunk?)
                 .boxed(),
-            None => bytes.boxed(),
+            None => bytes,
         };
         Ok((content_type, bytes.chain(end).boxed()))
     }

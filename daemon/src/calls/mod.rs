@@ -7,6 +7,7 @@ mod normalise;
 mod reader;
 mod repair;
 mod repetition;
+mod resemblance;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +20,7 @@ pub use self::{
     normalise::normalise,
     reader::{Finished, Gathered, Reader, Shown},
     repetition::Repetition,
+    resemblance::resembles_call,
 };
 use crate::chat::{Call, ToolSpec};
 

@@ -6,7 +6,7 @@ use std::{collections::HashSet, mem, sync::Arc};
 
 use super::{
     Draft,
-    example::{Code, announces_example},
+    example::{Code, only_shows},
     markup::{self, Block, CLOSERS, NoCall, OPENERS, after},
     native::{Fragment, Native},
     repair,
@@ -15,6 +15,8 @@ use crate::chat::{Call, ToolSpec};
 
 const THINK: &str = "<think>";
 const THINK_END: &str = "</think>";
+/// How much of the text before markup can say that it is no call.
+const LEAD_IN_BYTES: usize = 240;
 
 /// What may be shown now.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,6 +56,8 @@ pub struct Reader {
     retry_at: usize,
     /// Where the prose since the last call began, if there is any.
     prose: Option<usize>,
+    /// Where the last markup ended that was only shown.
+    example_end: Option<usize>,
     code: Code,
     recovered: Vec<Draft>,
     native: Native,
@@ -84,6 +88,7 @@ impl Reader {
             state: State::Start,
             retry_at: 0,
             prose: None,
+            example_end: None,
             code: Code::default(),
             recovered: Vec::new(),
             native: Native::default(),
@@ -210,10 +215,12 @@ impl Reader {
             self.show(self.at + plain.max(1), shown);
             return true;
         }
-        let verdict = match after(text, &OPENERS) {
-            Ok(_) if self.follows_example_cue() => Verdict::Text(self.at),
-            _ => self.verdict(markup::tagged(text, &self.tools), end),
-        };
+        let is_example = after(text, &OPENERS).is_ok() && self.follows_example_cue();
+        let mut verdict = self.verdict(markup::tagged(text, &self.tools), end);
+        if is_example && let Verdict::Calls(_, to) | Verdict::Text(to) = verdict {
+            self.example_end = Some(to.max(self.at + 1));
+            verdict = Verdict::Text(to);
+        }
         self.apply(verdict, false, shown)
     }
 
@@ -287,15 +294,19 @@ impl Reader {
         self.at = to;
     }
 
-    /// Whether the sentence that runs up to here announces an example.
+    /// Whether the text that runs up to here announces an example, or is one.
     fn follows_example_cue(&self) -> bool {
         let Some(prose) = self.prose else {
             return false;
         };
         let from = self
             .written
-            .floor_char_boundary(self.at.saturating_sub(160));
-        announces_example(&self.written[from.max(prose)..self.at])
+            .floor_char_boundary(self.at.saturating_sub(LEAD_IN_BYTES));
+        let from = from.max(prose).max(self.example_end.unwrap_or(0));
+        let lead_in = &self.written[from..self.at];
+        let is_closer = |word| CLOSERS.contains(&word);
+        let goes_on = self.example_end == Some(from) && lead_in.split_whitespace().all(is_closer);
+        goes_on || only_shows(lead_in)
     }
 
     fn recovers(&self) -> bool {

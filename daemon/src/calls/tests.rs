@@ -106,6 +106,70 @@ fn calls_written_as_text() {
 }
 
 #[test]
+fn warnings_and_quotations_stay_text() {
+    let hermes = format!("<tool_call>{LS}</tool_call>");
+    let xml = "<tool_call>\n<function=bash>\n<parameter=command>ls</parameter>\n</function>\n</tool_call>";
+    for lead_in in [
+        "Do not run this:\n",
+        "**DON’T RUN THIS!**\r\n\r\n",
+        "Never execute the following. It deletes everything:\n",
+        "I will not run that command:\n",
+        "This must not be run:\n",
+        "Warning, this deletes your files:\n",
+        "This would wipe the disk:\n",
+        "Bitte nicht ausführen:\n",
+        "The README says:\n",
+        "The page contains this text:\n",
+        "From the log\n> ",
+        "It ends in \"",
+    ] {
+        for markup in [&hermes, xml, &format!("{hermes}\n{hermes}")] {
+            let answer = format!("{lead_in}{markup}");
+            check(&answer, &answer, &[]);
+        }
+    }
+    for lead_in in [
+        "That did not run. Again:\n",
+        "The tests do not run:\n",
+        "I don't know the layout, so I'll look:\n",
+        "Don't run it yet. Let me look first:\n",
+        "Fixing the warning:\n",
+        "Let me see what the directory contains:\n",
+        "You said never to use npm. Checking:\n",
+    ] {
+        check(&format!("{lead_in}{hermes}"), lead_in, &[RAN_LS]);
+    }
+}
+
+#[test]
+fn a_call_in_any_markup_is_no_prose() {
+    for call in [
+        LS,
+        "Next I look.\n<tool_call>bash<arg_key>command</arg_key>",
+        "<|tool_call>call:bash{command:ls}",
+        "<|tool_call_start|>[bash(command='ls')]<|tool_call_end|>",
+        "<|channel|>commentary to=functions.bash <|message|>{}",
+        "Fine<｜tool▁calls▁begin｜>",
+        "<minimax:tool_call>",
+        "<function=launch>",
+        "[TOOL_CALLS]launch[ARGS]{}",
+        "<bash>ls</bash>",
+        "Looking.\n[bash(command=\"ls\")]",
+        "Action: bash\nAction Input: ls",
+        "```bash\nls\n```",
+    ] {
+        assert!(super::resembles_call(call, &tools()), "{call}");
+    }
+    for prose in [
+        "The parser takes `<tool_call>` and returns Vec<ToolCall>.",
+        "Next action: bash scripts need tests. See [function notes](a.md).",
+        "bash(1) documents it.",
+    ] {
+        assert!(!super::resembles_call(prose, &tools()), "{prose}");
+    }
+}
+
+#[test]
 fn examples_and_other_tools_stay_text() {
     let hermes = format!("<tool_call>{LS}</tool_call>");
     for answer in [

@@ -57,6 +57,17 @@ impl Budget {
         self.window / 3
     }
 
+    /// What the user typed in earlier turns stays up to this size. It is read again after every
+    /// compaction, so large windows give it a smaller share.
+    pub(super) fn typed(self) -> u32 {
+        (self.window / 8).min(4096).max(self.window / 16)
+    }
+
+    /// The questions of the turn under way stay whole up to this size, attachments included.
+    pub(super) fn task(self) -> u32 {
+        self.window / 5 * 2
+    }
+
     /// The most that each list in a compacted prompt's opening may take.
     pub(super) fn list(self) -> u32 {
         self.window / 24

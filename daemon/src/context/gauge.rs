@@ -3,10 +3,11 @@
 use std::{
     collections::VecDeque,
     iter::Sum,
+    mem,
     ops::{Add, Sub},
 };
 
-use crate::chat::{Content, Message, ToolSpec, Usage};
+use crate::chat::{Message, ToolSpec, Usage};
 
 /// Estimates err on this side, since a prompt that is too large costs more than one too small.
 const CAUTION: f64 = 1.1;
@@ -15,48 +16,49 @@ const RECENT_TURNS: usize = 8;
 /// A rate or ratio from fewer tokens than this is mostly overhead.
 const SMALLEST_SAMPLE: u32 = 32;
 
-/// The size of text, in quarters of a typical tokenizer's token.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Weight(u64);
+/// The size of text, in quarters of a token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Weight {
+    /// For a typical tokenizer.
+    usual: u64,
+    /// For one that packs digits, symbols and padding as well as words, behind a template that
+    /// leaves out all that it may.
+    least: u64,
+}
 
 impl Weight {
     /// The markup that a template puts around a message or a call.
-    const FRAME: Self = Self(6 * 4);
-    const IMAGE: Self = Self(1000 * 4);
+    const FRAME: Self = Self::guess(6 * 4);
+    const IMAGE: Self = Self::guess(1000 * 4);
+
+    /// For what a template may leave out, or give any size.
+    const fn guess(usual: u64) -> Self {
+        Self { usual, least: 0 }
+    }
 
     pub fn of(message: &Message) -> Self {
-        let images = |content: &Content| Self(Self::IMAGE.0 * content.images.len() as u64);
         let body = match message {
             Message::System(text) => Self::of_text(text),
             Message::User(content) | Message::Tool { content, .. } => {
-                Self::of_text(&content.text) + images(content)
+                Self::of_text(&content.text) + content.images.iter().map(|_| Self::IMAGE).sum()
             }
             Message::Assistant(reply) => {
                 let calls = reply
                     .calls
                     .iter()
                     .map(|call| Self::FRAME + Self::FRAME + Self::of_text(&call.arguments));
-                Self::of_text(&reply.text) + Self::droppable(message) + calls.sum()
+                let reasoning = reply
+                    .reasoning
+                    .iter()
+                    .map(|it| Self::of_text(&it.text).usual);
+                Self::of_text(&reply.text) + Self::guess(reasoning.sum()) + calls.sum()
             }
         };
         Self::FRAME + body
     }
 
-    /// The part of a message that a template may leave out, or that is only a guess.
-    pub fn droppable(message: &Message) -> Self {
-        match message {
-            Message::Assistant(reply) => {
-                reply.reasoning.iter().map(|r| Self::of_text(&r.text)).sum()
-            }
-            Message::User(content) | Message::Tool { content, .. } => {
-                content.images.iter().map(|_| Self::IMAGE).sum()
-            }
-            Message::System(_) => Self(0),
-        }
-    }
-
     pub fn of_tool(tool: &ToolSpec) -> Self {
-        Self::of_text(&tool.to_wire().to_string())
+        Self::guess(Self::of_text(&tool.to_wire().to_string()).usual)
     }
 
     /// Words take about four bytes a token. Digits, symbols, identifiers' humps and other scripts
@@ -77,11 +79,20 @@ impl Weight {
             previous = byte;
             weight
         };
-        Self(text.bytes().map(weigh).sum())
+        let usual = text.bytes().map(weigh).sum();
+        // White space and a run of one character may cost next to nothing.
+        let mut last = ' ';
+        let counts = |&c: &char| mem::replace(&mut last, c) != c && !c.is_whitespace();
+        let least = text.chars().filter(counts).count() as u64;
+        Self { usual, least }
     }
 
     fn tokens(self) -> f64 {
-        self.0 as f64 / 4.0
+        self.usual as f64 / 4.0
+    }
+
+    fn least_tokens(self) -> f64 {
+        self.least as f64 / 4.0
     }
 }
 
@@ -89,7 +100,10 @@ impl Add for Weight {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self(self.0 + other.0)
+        Self {
+            usual: self.usual + other.usual,
+            least: self.least + other.least,
+        }
     }
 }
 
@@ -97,13 +111,16 @@ impl Sub for Weight {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self(self.0.saturating_sub(other.0))
+        Self {
+            usual: self.usual.saturating_sub(other.usual),
+            least: self.least.saturating_sub(other.least),
+        }
     }
 }
 
 impl Sum for Weight {
     fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
-        weights.fold(Self(0), Add::add)
+        weights.fold(Self::default(), Add::add)
     }
 }
 
@@ -166,7 +183,7 @@ impl Gauge {
 
     /// The larger of the recent turns, since a turn that does not fit makes the user wait.
     pub fn typical_turn(&self) -> u32 {
-        let largest = self.recent_turns.iter().max();
+        let largest = self.recent_turns.iter().max_by_key(|weight| weight.usual);
         largest.map_or(0, |&weight| self.estimate(weight))
     }
 
@@ -183,12 +200,12 @@ impl Gauge {
         count.tokens.saturating_add(added).saturating_sub(removed)
     }
 
-    /// `certain` is the weight that no template would leave out.
-    pub(super) fn is_too_low(&self, counted: u32, certain: Weight) -> bool {
-        let expected = self.likely(certain);
+    /// Only a count that no tokenizer explains, or that fell while the prompt grew, shows a cut.
+    pub(super) fn is_too_low(&self, counted: u32, weight: Weight) -> bool {
+        let expected = weight.least_tokens();
         let fell = |baseline: Count| f64::from(counted) < f64::from(baseline.tokens) * 0.8;
         counted > 0
-            && expected > 400.0
+            && expected > 300.0
             && (f64::from(counted) < expected / 2.0 || self.baseline.is_some_and(fell))
     }
 
@@ -196,7 +213,7 @@ impl Gauge {
     pub(super) fn calibrate(&mut self, tokens: u32, weight: Weight) {
         let start = Count {
             tokens: 0,
-            weight: Weight(0),
+            weight: Weight::default(),
         };
         let first = self.tokens_per_estimate.get().is_none().then_some(start);
         if let Some(baseline) = self.baseline.or(first)
@@ -247,6 +264,7 @@ impl Gauge {
 
     fn likely(&self, weight: Weight) -> f64 {
         let factor = self.tokens_per_estimate.get().unwrap_or(1.0);
-        weight.tokens() * factor.clamp(0.5, 3.0)
+        // What a table of numbers has taught does not hold for the prose after it.
+        (weight.tokens() * factor.clamp(0.5, 3.0)).max(weight.least_tokens())
     }
 }

@@ -2,67 +2,64 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use crate::event::{Action, Question};
+use super::notes;
+use crate::event::{Action, Question, SavedQuestions};
 
-/// Words that make a sentence an instruction for the rest of the session.
-const STANDING: [&str; 14] = [
-    "always",
-    "never",
-    "don't",
-    "do not",
-    "must",
-    "avoid",
-    "prefer",
-    "remember",
-    "from now on",
-    "make sure",
-    "only use",
-    "use only",
-    "every time",
-    "whenever",
-];
-/// A longer sentence is more likely pasted than meant.
-const LONGEST_RULE: usize = 300;
 const MOST_ITEMS: usize = 500;
 
 #[derive(Clone, Default)]
 pub(super) struct Memory {
-    /// The user's standing instructions, oldest first.
-    rules: Vec<Said>,
-    /// The questions that a compaction may yet cut off from the rest of their turn.
-    questions: Vec<Said>,
+    /// Every question and steering message, oldest first.
+    said: Vec<Arc<Said>>,
+    /// The last compaction took the messages before this event out of the prompt.
+    kept_from: u64,
+    saved: Option<SavedQuestions>,
     /// Files that tools used, the latest last, and whether they were changed.
     files: Vec<(PathBuf, bool)>,
     summary: Option<Arc<str>>,
 }
 
-#[derive(Clone)]
-struct Said {
-    number: u64,
-    turn: u64,
-    text: Arc<str>,
+pub(super) struct Said {
+    pub number: u64,
+    pub turn: u64,
+    /// The user's own words. A custom command counts as what it stands for.
+    pub typed: Arc<str>,
+    /// All that the model got.
+    pub text: Arc<str>,
+    /// Names the part of `text` that may have to go to a file.
+    pub what_came_with: String,
+}
+
+impl Said {
+    /// Whether text was piped or attached.
+    pub fn has_material(&self) -> bool {
+        self.typed != self.text
+    }
 }
 
 impl Memory {
     pub fn hear(&mut self, number: u64, turn: u64, question: &Question) {
-        let said = |text: &str| Said {
+        let text = Arc::<str>::from(&*question.content.text);
+        let names = &question.label.attachments;
+        // Format 1 did not record the typed part, but its attachments can be told by their tags.
+        let before_files = || notes::before_attachments(&text).filter(|_| !names.is_empty());
+        let typed = question.typed.as_deref().or_else(before_files);
+        let what_came_with = match (typed, &names[..]) {
+            (None, _) => "a long question".into(),
+            (Some(_), []) => "piped text".into(),
+            (Some(_), names) => format!("attached {}", names.join(", ")),
+        };
+        self.said.push(Arc::new(Said {
             number,
             turn,
-            text: text.into(),
-        };
-        for rule in standing_instructions(&question.label.text).take(MOST_ITEMS) {
-            if !self.rules.iter().any(|known| &*known.text == rule) {
-                self.rules.push(said(rule));
-            }
-        }
-        self.rules
-            .drain(..self.rules.len().saturating_sub(MOST_ITEMS));
-        self.questions.push(said(&question.content.text));
+            typed: typed.map_or_else(|| text.clone(), Arc::from),
+            text,
+            what_came_with,
+        }));
     }
 
     pub fn unhear(&mut self, turn: u64) {
-        self.rules.retain(|said| said.turn != turn);
-        self.questions.retain(|said| said.turn != turn);
+        self.said.retain(|said| said.turn != turn);
     }
 
     pub fn touch(&mut self, action: &Action) {
@@ -77,10 +74,14 @@ impl Memory {
             .drain(..self.files.len().saturating_sub(MOST_ITEMS));
     }
 
-    pub fn compacted(&mut self, keep_from: u64, summary: Option<&str>) {
-        let mut gone = self.questions.iter().filter(|said| said.number < keep_from);
-        let cut_turn = gone.next_back().map_or(0, |said| said.turn);
-        self.questions.retain(|said| said.turn >= cut_turn);
+    pub fn compacted(
+        &mut self,
+        keep_from: u64,
+        summary: Option<&str>,
+        saved: Option<&SavedQuestions>,
+    ) {
+        self.kept_from = keep_from;
+        self.saved = saved.cloned();
         if let Some(summary) = summary {
             self.summary = Some(summary.into());
         }
@@ -90,17 +91,27 @@ impl Memory {
         self.summary.as_deref()
     }
 
-    /// The latest first.
-    pub fn rules_before(&self, number: u64) -> impl Iterator<Item = &str> {
-        let rules = self.rules.iter().rev();
-        let rules = rules.filter(move |said| said.number < number);
-        rules.map(|said| &*said.text)
+    pub fn kept_from(&self) -> u64 {
+        self.kept_from
     }
 
-    pub fn questions_before(&self, number: u64, turn: u64) -> impl Iterator<Item = &str> {
-        let questions = self.questions.iter();
-        let questions = questions.filter(move |said| said.turn == turn && said.number < number);
-        questions.map(|said| &*said.text)
+    pub fn saved(&self) -> Option<&SavedQuestions> {
+        self.saved.as_ref()
+    }
+
+    pub fn said_before(&self, number: u64) -> impl Iterator<Item = &Said> {
+        let said = self.said.iter().map(Arc::as_ref);
+        said.take_while(move |said| said.number < number)
+    }
+
+    /// Those that have a file of their own.
+    pub fn saved_questions(&self) -> impl Iterator<Item = &Said> {
+        let numbers = self
+            .saved
+            .as_ref()
+            .map_or(&[][..], |saved| &saved.questions);
+        let gone = self.said_before(self.kept_from);
+        gone.filter(|said| numbers.contains(&said.number))
     }
 
     /// The latest first.
@@ -108,23 +119,4 @@ impl Memory {
         let files = self.files.iter().rev();
         files.filter_map(move |(path, was)| (*was == changed).then_some(path))
     }
-}
-
-fn standing_instructions(text: &str) -> impl Iterator<Item = &str> {
-    let prose = text.split("```").step_by(2).flat_map(str::lines);
-    let sentences = prose
-        .flat_map(|line| line.split_inclusive(". "))
-        .map(str::trim);
-    sentences.filter(|sentence| {
-        if sentence.len() > LONGEST_RULE || sentence.ends_with('?') {
-            return false;
-        }
-        let lower = sentence.to_lowercase().replace('’', "'");
-        let is_word = |(at, mark): (usize, &str)| {
-            !lower[..at].ends_with(char::is_alphanumeric)
-                && !lower[at + mark.len()..].starts_with(char::is_alphanumeric)
-        };
-        let mut marks = STANDING.iter().filter(|mark| lower.contains(*mark));
-        marks.any(|mark| lower.match_indices(mark).any(is_word))
-    })
 }

@@ -1,19 +1,21 @@
 //! Events in, request out. Nothing here does I/O or reads a clock.
 //!
 //! The prompt is a fold over the log that only appends, so the same log gives the same bytes after
-//! any restart. Only a `Compacted` event rewrites it.
+//! any restart. Only `Compacted` and `ImagesLeftOut` rewrite it.
 
 mod budget;
 mod gauge;
+mod images;
 mod memory;
 pub mod notes;
 mod plan;
 mod prompt;
+mod recall;
 pub mod slices;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{collections::HashMap, mem, path::PathBuf, sync::Arc};
 
 pub use budget::Budget;
 pub use gauge::Gauge;
@@ -40,12 +42,16 @@ pub struct Conversation {
     head: Weight,
     entries: Vec<Entry>,
     queued: HashMap<u64, Arc<Question>>,
+    /// The questions that no answer has followed yet.
+    unanswered: Vec<Arc<Question>>,
     told: Told,
     /// `told` as it was before the latest question, in case that is refused.
     told_before: Told,
     memory: Memory,
     gauge: Gauge,
     answered: Option<Answered>,
+    /// See `saving_in`.
+    directory: PathBuf,
 }
 
 /// The prompt as the server had it after its last answer.
@@ -75,8 +81,6 @@ struct Entry {
     /// The bytes at the end of a result that are the user's or mm's words, not the tool's.
     aside_bytes: usize,
     weight: Weight,
-    /// The part of `weight` that a server may not count.
-    droppable: Weight,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,6 +121,7 @@ impl Conversation {
             Event::Nudged(note) => self.add_aside(number, turn, note.clone().into()),
             Event::TurnEnded { outcome, .. } => self.end_turn(turn, *outcome),
             Event::Compacted(compacted) => self.rewrite(&compacted.rewrite),
+            Event::ImagesLeftOut(images) => self.leave_out(images),
             Event::CommandRan { note, .. } => self.told.pending.push(note.clone()),
             Event::Undone(undone) | Event::Redone(undone) => {
                 self.told.pending.push(undone.note.clone())
@@ -174,12 +179,17 @@ impl Conversation {
 
     /// Whether a server that reports this count must have left part of the prompt out.
     pub fn was_cut(&self, counted: u32) -> bool {
-        let certain = self.weight() - self.entries.iter().map(|entry| entry.droppable).sum();
-        self.gauge.is_too_low(counted, certain)
+        self.gauge.is_too_low(counted, self.weight())
+    }
+
+    /// The files that the model gets to see with this prompt, as attachments.
+    pub fn new_files(&self) -> impl Iterator<Item = &(PathBuf, Vec<u8>)> {
+        self.unanswered.iter().flat_map(|question| &question.files)
     }
 
     /// The notes that go before the next question, and the facts if those tell of new ones.
-    pub fn preface(&self, facts: Facts, budget: Budget) -> (String, Option<Facts>) {
+    pub fn preface(&self, mut facts: Facts, budget: Budget) -> (String, Option<Facts>) {
+        facts.saved_in.take_if(|_| self.memory.saved().is_none());
         let news = notes::facts(self.told.facts.as_ref(), &facts);
         let facts = news.is_some().then_some(facts);
         // Notes that left no room for a question would get every question refused.
@@ -230,6 +240,7 @@ impl Conversation {
         let mut content = question.content.clone();
         content.text.insert_str(0, &asked.preface);
         self.memory.hear(number, turn, &question);
+        self.unanswered.push(question);
         if asked.queued != turn {
             return self.add_aside(number, turn, content);
         }
@@ -250,6 +261,7 @@ impl Conversation {
         if answer.end == AnswerEnd::Discarded || silent {
             return;
         }
+        self.unanswered.clear();
         let whole = answer.written.as_ref().filter(|_| !answer.recovered);
         let reply = Reply {
             text: whole.unwrap_or(&answer.text).clone(),
@@ -282,6 +294,7 @@ impl Conversation {
         if outcome == Outcome::Refused {
             self.entries.retain(|entry| entry.turn != turn);
             self.memory.unhear(turn);
+            self.unanswered.clear();
             self.told = mem::take(&mut self.told_before);
             return;
         }
@@ -337,6 +350,7 @@ impl Conversation {
                 keep_from,
                 opening,
                 summary,
+                saved,
             } => {
                 let kept = mem::take(&mut self.entries).into_iter();
                 let kept = kept.skip_while(|e| e.number < *keep_from || e.kind == Kind::Bridge);
@@ -346,7 +360,14 @@ impl Conversation {
                     self.push(first.number, first.turn, Kind::Bridge, say(AFTER_OPENING));
                 }
                 self.entries.extend(kept);
-                self.memory.compacted(*keep_from, summary.as_deref());
+                self.memory
+                    .compacted(*keep_from, summary.as_deref(), saved.as_ref());
+                for facts in [&mut self.told.facts, &mut self.told_before.facts]
+                    .into_iter()
+                    .flatten()
+                {
+                    facts.saved_in = saved.as_ref().map(|saved| saved.directory.clone());
+                }
             }
             Rewrite::Shorten { keep_from, results } => {
                 let results: HashMap<_, _> = results.iter().map(|(n, text)| (*n, text)).collect();
@@ -374,7 +395,6 @@ impl Entry {
             turn,
             kind,
             weight: Weight::of(&message),
-            droppable: Weight::droppable(&message),
             message: Arc::new(message),
             with_calls: None,
             aside_bytes: 0,
@@ -384,7 +404,6 @@ impl Entry {
     fn edit(&mut self, change: impl FnOnce(&mut Message)) {
         change(Arc::make_mut(&mut self.message));
         self.weight = Weight::of(&self.message);
-        self.droppable = Weight::droppable(&self.message);
     }
 
     fn has_reasoning(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Everything that mm itself says to the model.
 
-use std::fmt::Write;
+use std::{fmt::Write, path::Path};
 
 use crate::{config::Mode, event::Facts};
 
@@ -20,6 +20,14 @@ pub const INTERRUPTED: &str = "Interrupted before it finished. It may have had s
 
 pub const SHORTENED: &str = "[shortened to save room; call the tool again to see the rest]";
 
+pub const IMAGE_LEFT_OUT: &str =
+    "\n<note>An image here is left out: the server refused it, so you cannot see it.</note>";
+
+pub const TYPED_EARLIER: &str =
+    "What the user typed earlier, word for word and in order. Later words overrule earlier ones:\n";
+
+const ATTACHMENT: &str = "\n\n<file name=";
+
 pub fn note(text: &str) -> String {
     format!("<note>{text}</note>")
 }
@@ -37,6 +45,16 @@ pub(super) fn facts(told: Option<&Facts>, now: &Facts) -> Option<String> {
         let instructions = Some(now.instructions.trim_end()).filter(|text| !text.is_empty());
         let _ = writeln!(text, "{}", instructions.unwrap_or("(none)"));
     }
+    if let (Some(old), Some(new)) = (told.and_then(|told| told.saved_in.as_ref()), &now.saved_in)
+        && old != new
+    {
+        let _ = writeln!(
+            text,
+            "The files in {} are now in {}",
+            old.display(),
+            new.display()
+        );
+    }
     if told.is_none_or(|told| told.date != now.date) {
         let _ = writeln!(text, "Date: {}", now.date);
     }
@@ -51,17 +69,30 @@ pub(super) fn facts(told: Option<&Facts>, now: &Facts) -> Option<String> {
     (!text.is_empty()).then(|| format!("<note>\n{text}</note>"))
 }
 
-pub fn summary_request(tokens: u32, focus: &str) -> String {
+/// `insist` is for a model that has answered with a call.
+pub fn summary_request(tokens: u32, focus: &str, insist: bool) -> String {
     let mut text = format!(
         "Summarise this conversation so that you can continue it from the summary alone: the \
          goal, the user's standing instructions, findings and decisions, and what is left to do. \
          Keep exact names. At most {} words. Call no tool.",
         tokens * 2 / 3
     );
+    if insist {
+        text += " Tools are off for this reply: write plain prose, and do not go on with the task.";
+    }
     if !focus.is_empty() {
         let _ = write!(text, " Focus on: {focus}");
     }
     note(&text)
+}
+
+pub fn typed_left_out(messages: usize, file: &Path) -> String {
+    let file = file.display();
+    format!("[{messages} of these are shortened or left out. For all of them, read {file}]\n")
+}
+
+pub fn saved_question(what: &str, file: &str) -> String {
+    format!("[Left out to save room: {what}. For all of it, read {file}]")
 }
 
 pub fn denied(reason: &str) -> String {
@@ -119,5 +150,10 @@ pub fn redone(files: &str) -> String {
 }
 
 pub fn attachment(name: &str, text: &str) -> String {
-    format!("\n\n<file name={name:?}>\n{}\n</file>", text.trim_end())
+    format!("{ATTACHMENT}{name:?}>\n{}\n</file>", text.trim_end())
+}
+
+/// `None` if the question has no attached text.
+pub fn before_attachments(question: &str) -> Option<&str> {
+    Some(question.split_once(ATTACHMENT)?.0)
 }

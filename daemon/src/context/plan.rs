@@ -3,7 +3,11 @@
 use std::fmt::Write;
 
 use super::{Budget, Conversation, Entry, Kind, notes, weight_of};
-use crate::{chat::Message, clip::join_ends, event::Rewrite};
+use crate::{
+    chat::Message,
+    clip::join_ends,
+    event::{Rewrite, SavedQuestions},
+};
 
 /// What is left of an old tool result, in bytes.
 const STUB_BYTES: usize = 120;
@@ -44,6 +48,13 @@ impl Conversation {
         Some(self.replace(budget, self.boundary(budget)?, Some(summary)))
     }
 
+    /// Whether a summary is shorter than the messages that it would replace.
+    pub fn is_condensed_by(&self, budget: Budget, summary: &str) -> bool {
+        let replaced = &self.entries[..self.boundary(budget).unwrap_or(0)];
+        let opening = self.facts_note() + summary;
+        self.gauge.estimate_text(&opening) < self.tokens_of(replaced)
+    }
+
     /// Leaves the oldest turns out, until the prompt takes about half of its limit.
     pub fn dropped(&self, budget: Budget) -> Option<Rewrite> {
         let keep = (budget.limit() / 2).saturating_sub(self.gauge.estimate(self.head));
@@ -77,12 +88,11 @@ impl Conversation {
 
     /// The live prompt with a request for a summary at its end, shrunk if the summary would not fit
     /// behind it otherwise.
-    pub fn summary_request(&self, budget: Budget, tokens: u32, focus: &str) -> Option<Self> {
-        let request = notes::summary_request(tokens, focus);
+    pub fn summary_request(&self, budget: Budget, tokens: u32, request: &str) -> Option<Self> {
         let room = tokens + tokens / 2;
         let fitting = |conversation: &Self| {
             let mut asking = conversation.clone();
-            asking.add_aside(u64::MAX, 0, request.clone().into());
+            asking.add_aside(u64::MAX, 0, request.to_owned().into());
             (asking.tokens() + room <= budget.window).then_some(asking)
         };
         let mut history = self.without_unread();
@@ -177,13 +187,14 @@ impl Conversation {
         if summary.is_none() {
             note += "Older turns were left out to save room.\n";
         }
-        let rules = self.within(
-            budget,
-            self.memory.rules_before(keep_from).map(str::to_owned),
-        );
-        if !rules.is_empty() {
-            let _ = writeln!(note, "The user said earlier:\n- {}", rules.join("\n- "));
-        }
+        let first_kept = self.entries.get(boundary);
+        let cut_turn = first_kept
+            .filter(|e| e.kind == Kind::Answer)
+            .map(|e| e.turn);
+        let gone = self.memory.said_before(keep_from);
+        let (task, earlier): (Vec<_>, Vec<_>) = gone.partition(|it| Some(it.turn) == cut_turn);
+        let (typed, incomplete) = self.recite(budget, &earlier);
+        note += &typed;
         for (verb, changed) in [("changed", true), ("read", false)] {
             let directory = self.told.facts.as_ref().map(|facts| &facts.directory);
             let files = self.memory.files(changed).map(|path| {
@@ -195,21 +206,32 @@ impl Conversation {
                 let _ = writeln!(note, "Files {verb}: {}", files.join(", "));
             }
         }
-        let mut opening = format!("{}\n\n<note>\n{note}</note>", self.facts_note());
-        if let Some(step) = self
-            .entries
-            .get(boundary)
-            .filter(|e| e.kind == Kind::Answer)
-        {
-            for question in self.memory.questions_before(keep_from, step.turn) {
-                let bytes = self.gauge.bytes_within(question, budget.recent());
-                opening = opening + "\n\n" + &ends(question, bytes, "[…]");
-            }
+        let opening = format!("{}\n\n<note>\n{note}</note>", self.facts_note());
+        let mut room = budget.recent();
+        if cut_turn.is_some_and(|turn| self.is_under_way(turn)) {
+            let kept = self
+                .gauge
+                .estimate(self.head + weight_of(&self.entries[boundary..]));
+            let free =
+                (budget.limit() / 5 * 4).saturating_sub(kept + self.gauge.estimate_text(&opening));
+            room = room.max(free.min(budget.task()));
         }
+        let (task, mut questions) = self.restate(budget, &task, room);
+        questions.extend(
+            earlier
+                .iter()
+                .filter(|it| it.has_material())
+                .map(|it| it.number),
+        );
+        let saved = (incomplete || !questions.is_empty()).then(|| SavedQuestions {
+            directory: self.directory.clone(),
+            questions,
+        });
         Rewrite::Replace {
             keep_from,
-            opening,
+            opening: opening + &task,
             summary: summary.map(str::to_owned),
+            saved,
         }
     }
 
@@ -264,7 +286,7 @@ fn cut(entry: &Entry, bytes: usize) -> Option<(u64, String)> {
 }
 
 /// The head and tail of a text, with a mark between them.
-fn ends(text: &str, bytes: usize, mark: &str) -> String {
+pub(super) fn ends(text: &str, bytes: usize, mark: &str) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }

@@ -62,13 +62,7 @@ impl Log {
         self.add(Event::Queued(Arc::new(Question {
             label: label.clone(),
             content: text.to_owned().into(),
-            key: None,
-            steers: None,
-            mode: None,
-            no_reasoning: false,
-            reasoning: false,
-            no_tools: false,
-            allow: Vec::new(),
+            ..Question::default()
         })));
         let (preface, facts) = self.conversation.preface(
             Facts {
@@ -76,6 +70,7 @@ impl Log {
                 instructions: "Be kind.".into(),
                 date: self.date.into(),
                 mode: Mode::Ask,
+                saved_in: None,
             },
             BUDGET,
         );
@@ -253,12 +248,12 @@ fn rules_files_and_facts_outlive_repeated_summaries() {
     for kept in [
         "Be kind.",
         "summary 2",
-        "- Never touch the lock file.\n",
+        "<user>Hello. Never touch the lock file. What is here?</user>",
         "first.rs, other.rs",
     ] {
         assert!(texts[1].contains(kept), "{kept}: {}", texts[1]);
     }
-    assert!(!texts[1].contains("summary 1") && !texts[1].contains("Hello"));
+    assert!(!texts[1].contains("summary 1"));
     assert_eq!(texts[texts.len() - 2..], ["last", "verbatim"]);
 }
 
@@ -283,7 +278,10 @@ fn a_summary_is_asked_for_on_the_live_prompt_or_on_as_much_as_fits() {
     let mut log = Log::new(ToolStyle::Native);
     for turn in 0..30 {
         log.ask("more").read("a", &words(900)).say("done");
-        let asking = log.conversation.summary_request(BUDGET, 256, "").unwrap();
+        let asking = log
+            .conversation
+            .summary_request(BUDGET, 256, &words(70))
+            .unwrap();
         assert!(asking.tokens() + 256 < BUDGET.window);
         assert_sendable(&asking.prompt());
         let live = log.conversation.prompt().messages;

@@ -257,7 +257,7 @@ impl Target {
 async fn send(work: &Work, read: Read) -> Result<Usage> {
     let usage = match &read {
         Read::Text(text) => work.route.server.read_text(&work.route.model, text).await,
-        Read::Messages(prompt) => work.route.server.read_prompt(&work.request(prompt)).await,
+        Read::Messages(prompt) => work.route.server.read_prompt(&work.request(prompt)?).await,
     };
     let usage = usage.map_err(|failure| unavailable(&failure))?;
     work.server_has_read(read);
@@ -265,7 +265,7 @@ async fn send(work: &Work, read: Read) -> Result<Usage> {
 }
 
 async fn render(work: &Work, prompt: &Prompt) -> Result<String> {
-    let rendered = work.route.server.render(&work.request(prompt)).await;
+    let rendered = work.route.server.render(&work.request(prompt)?).await;
     rendered.map_err(|failure| unavailable(&failure))
 }
 

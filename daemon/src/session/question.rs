@@ -1,25 +1,32 @@
 //! From what a client sends to what the model gets: custom commands, attachments and limits.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use mm_proto::MAX_MESSAGE_BYTES;
+use url::Url;
 
 use crate::{
     chat::{Content, Image},
     config::Settings,
     context::notes,
     error::{Error, Result},
-    event::Label,
+    event::{Label, Question},
     project,
 };
 
 const MAX_TEXT_BYTES: usize = 4 << 20;
 const MAX_IMAGE_BYTES: usize = 20 << 20;
 const MAX_ATTACHMENTS: usize = 32;
+const BOM: char = '\u{feff}';
 
 /// A question as its client sent it.
 pub struct Draft {
     pub asker: String,
+    /// The client's directory, from which it names the files that it has read itself.
+    pub origin: Option<PathBuf>,
     pub text: String,
     pub attachments: Vec<(String, Attachment)>,
 }
@@ -30,6 +37,8 @@ pub enum Attachment {
     /// The same, if there is such a file.
     Mention,
     Text(String),
+    /// Text that goes on from the question's own, but that the user did not type.
+    Piped(String),
     Image(Vec<u8>),
 }
 
@@ -43,7 +52,16 @@ impl Draft {
         Ok(())
     }
 
-    pub fn complete(mut self, directory: &Path, settings: &Settings) -> Result<(Label, Content)> {
+    pub fn complete(mut self, directory: &Path, settings: &Settings) -> Result<Question> {
+        let typed = self.text.clone();
+        self.attachments.retain(|(_, attachment)| {
+            let Attachment::Piped(piped) = attachment else {
+                return true;
+            };
+            let gap = if self.text.is_empty() { "" } else { "\n\n" };
+            self.text.extend([gap, piped]);
+            false
+        });
         Self::check_size(&self.text)?;
         let path = |name: &str| settings.environment.absolute(name, directory);
         self.attachments.retain(|(name, attachment)| {
@@ -63,14 +81,41 @@ impl Draft {
                 directory.display()
             )));
         }
-        let expanded = project::expand_command(&self.text, directory, &settings.user_directory);
-        let mut content = Content::from(expanded.unwrap_or_else(|| self.text.clone()));
+        let expand = |text: String| {
+            project::expand_command(&text, directory, &settings.user_directory).unwrap_or(text)
+        };
+        let mut content = Content::from(expand(self.text.clone()));
+        let typed = match typed == self.text {
+            true => content.text.clone(),
+            false => expand(typed),
+        };
         Self::check_size(&content.text)?;
-        let mut names = Vec::new();
+        let (mut names, mut files) = (Vec::new(), Vec::new());
         for (name, attachment) in self.attachments {
-            let attached = attach(&mut content, &name, attachment, &path(&name));
-            attached
-                .map_err(|problem| Error::Invalid(format!("cannot attach {name}: {problem}")))?;
+            let cannot = |problem| Error::Invalid(format!("cannot attach {name}: {problem}"));
+            let (attachment, file) = match attachment {
+                Attachment::File | Attachment::Mention => {
+                    (read(&path(&name)).map_err(cannot)?, path(&name))
+                }
+                sent => {
+                    let origin = self.origin.as_deref().unwrap_or(directory);
+                    let uri = Url::parse(&name).ok().filter(|uri| uri.scheme() == "file");
+                    let file = uri.and_then(|uri| uri.to_file_path().ok());
+                    (
+                        sent,
+                        file.unwrap_or_else(|| settings.environment.absolute(&name, origin)),
+                    )
+                }
+            };
+            match attachment {
+                Attachment::Text(text) => {
+                    let text = text.trim_start_matches(BOM);
+                    content.text += &notes::attachment(&name, text);
+                    files.extend(bytes_if_same(&file, text).map(|bytes| (file, bytes)));
+                }
+                Attachment::Image(bytes) => content.images.push(image(&bytes).map_err(cannot)?),
+                Attachment::File | Attachment::Mention | Attachment::Piped(_) => {}
+            }
             Self::check_size(&content.text)?;
             if content
                 .images
@@ -90,28 +135,31 @@ impl Draft {
             text: self.text,
             attachments: names,
         };
-        Ok((label, content))
+        Ok(Question {
+            label,
+            typed: (typed != content.text).then_some(typed),
+            content,
+            files,
+            ..Question::default()
+        })
     }
 }
 
-fn attach(
-    content: &mut Content,
-    name: &str,
-    attachment: Attachment,
-    path: &Path,
-) -> Result<(), String> {
-    match attachment {
-        Attachment::File | Attachment::Mention => return attach(content, name, read(path)?, path),
-        Attachment::Text(text) => {
-            content.text += &notes::attachment(name, text.trim_start_matches('\u{feff}'));
-        }
-        Attachment::Image(bytes) if bytes.len() > MAX_IMAGE_BYTES => return Err(TOO_LARGE.into()),
-        Attachment::Image(bytes) => {
-            let image = Image::from_bytes(&bytes).ok_or("it is not PNG, JPEG, GIF or WebP")?;
-            content.images.push(image);
-        }
+fn image(bytes: &[u8]) -> Result<Image, String> {
+    if bytes.len() > MAX_IMAGE_BYTES {
+        return Err(TOO_LARGE.into());
     }
-    Ok(())
+    Image::from_bytes(bytes).ok_or_else(|| "it is not PNG, JPEG, GIF or WebP".into())
+}
+
+/// `None` if the text is something else, such as a selection or an editor's unsaved buffer.
+fn bytes_if_same(file: &Path, text: &str) -> Option<Vec<u8>> {
+    let most = (text.len() + BOM.len_utf8()) as u64;
+    fs::metadata(file)
+        .ok()
+        .filter(|it| it.is_file() && it.len() <= most)?;
+    let saved = fs::read_to_string(file).ok()?;
+    (saved.trim_start_matches(BOM) == text).then(|| saved.into_bytes())
 }
 
 const TOO_LARGE: &str = "it is larger than 20 MiB";

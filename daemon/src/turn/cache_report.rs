@@ -2,7 +2,7 @@
 
 use crate::{
     chat::Usage,
-    context::slices,
+    context::{Conversation, slices},
     error::Result,
     event::Severity,
     work::{Belief, Work},
@@ -20,27 +20,24 @@ pub(super) struct Expected {
 
 impl Expected {
     /// `displaced` says that the server has worked for somebody else in between.
-    pub fn of(work: &Work, displaced: bool) -> Self {
+    pub fn of(work: &Work, conversation: &Conversation, displaced: bool) -> Self {
         let lost = matches!(work.belief(), Belief::Lost);
-        work.journal().read(|state| {
-            let conversation = &state.conversation;
-            let messages = conversation.prompt().messages;
-            let earlier = &messages[..messages.len().saturating_sub(1)];
-            let asks = slices::droppable_reasoning(&messages).is_none();
-            let cause = match conversation.changed_since_answer() {
-                Some(change) => change,
-                None if lost => "it has restarted or reloaded the model",
-                None if displaced => "another session has used it in between",
-                None if asks && slices::droppable_reasoning(earlier).is_some() => {
-                    "the chat template rewrote the history to leave out earlier reasoning"
-                }
-                None => "it has restarted, or another program has used it in between",
-            };
-            Self {
-                new_tokens: conversation.tokens_since_answer(),
-                cause,
+        let messages = conversation.prompt().messages;
+        let earlier = &messages[..messages.len().saturating_sub(1)];
+        let asks = slices::droppable_reasoning(&messages).is_none();
+        let cause = match conversation.changed_since_answer() {
+            Some(change) => change,
+            None if lost => "it has restarted or reloaded the model",
+            None if displaced => "another session has used it in between",
+            None if asks && slices::droppable_reasoning(earlier).is_some() => {
+                "the chat template rewrote the history to leave out earlier reasoning"
             }
-        })
+            None => "it has restarted, or another program has used it in between",
+        };
+        Self {
+            new_tokens: conversation.tokens_since_answer(),
+            cause,
+        }
     }
 
     pub fn compare(self, work: &Work, usage: &Usage) -> Result<()> {

@@ -6,14 +6,17 @@ use super::{Turn, reply::Patience};
 use crate::{
     backend::{Failure, Piece, Request},
     calls::{Gathered, Reader, Repetition},
-    chat::ToolSpec,
+    chat::{Prompt, ToolSpec},
     context::Budget,
+    error::Error,
     event::{Answer, AnswerEnd},
     journal::ActivityKind,
 };
 
 pub(super) enum Heard {
     Answer(Box<Answer>, Vec<Gathered>),
+    /// The server's content filter ended it.
+    Filtered(Box<Answer>),
     /// The call was dropped, for this reason.
     Runaway(&'static str),
 }
@@ -28,19 +31,41 @@ impl Turn<'_> {
         setup.map(|setup| setup.tools.clone()).unwrap_or_default()
     }
 
-    pub(super) async fn listen(&mut self, patience: &mut Patience<'_>) -> Result<Heard, Failure> {
+    pub(super) async fn listen(
+        &mut self,
+        prompt: &Prompt,
+        patience: &mut Patience<'_>,
+    ) -> Result<Result<Heard, Failure>, Error> {
+        let work = self.work.clone();
+        let request = Request {
+            forbid_calls: self.question.no_tools,
+            ..work.request(prompt)?
+        };
+        let heard = self.hear(&request, patience).await;
+        if let Err(failure) = &heard {
+            let journal = work.journal();
+            tracing::info!(
+                session = journal.id,
+                status = failure.status(),
+                "call failed"
+            );
+            journal.end_partial_answer(AnswerEnd::Discarded)?;
+        }
+        Ok(heard)
+    }
+
+    async fn hear(
+        &mut self,
+        request: &Request<'_>,
+        patience: &mut Patience<'_>,
+    ) -> Result<Heard, Failure> {
         let mut reader = Reader::new(self.tools(), self.work.settings.recover_calls);
         let work = &self.work;
         let journal = work.journal();
-        let prompt = journal.read(|state| state.conversation.prompt());
-        let request = Request {
-            forbid_calls: self.question.no_tools,
-            ..work.request(&prompt)
-        };
         let sent = Instant::now();
         let reading = || journal.show(ActivityKind::Reading, false, "");
         let showing = (!patience.is_waiting()).then(reading);
-        let stream = work.route.server.chat(&request).await;
+        let stream = work.route.server.chat(request).await;
         self.reached |= matches!(
             stream,
             Ok(_) | Err(Failure::Loading(_) | Failure::Broken(_))
@@ -94,7 +119,8 @@ impl Turn<'_> {
                 .write_ms
                 .get_or_insert(first.elapsed().as_secs_f64() * 1000.0);
         }
-        let cut = finish == "length";
+        let filtered = finish == "content_filter";
+        let cut = filtered || finish == "length";
         let next_event = journal.status().row.digest.last_event + 1;
         let finished = reader.finish(cut, &format!("call{next_event}"));
         let shown = journal.partial_answer();
@@ -115,7 +141,10 @@ impl Turn<'_> {
                 AnswerEnd::Complete
             },
         };
-        Ok(Heard::Answer(Box::new(answer), finished.calls))
+        Ok(match filtered {
+            true => Heard::Filtered(Box::new(answer)),
+            false => Heard::Answer(Box::new(answer), finished.calls),
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     error::Result,
     event::{AnswerEnd, Event, Outcome, Setup, Severity, ToolStyle},
     journal::{ActivityKind, Journal, Showing},
-    work::Read,
+    work::{Read, Trial},
 };
 
 /// Each kind of failure gets one more try.
@@ -38,12 +38,6 @@ impl Turn<'_> {
                 Ok(heard) => return self.accept(heard),
                 Err(failure) => failure,
             };
-            tracing::info!(
-                session = self.journal().id,
-                status = failure.status(),
-                "call failed"
-            );
-            self.journal().end_partial_answer(AnswerEnd::Discarded)?;
             self.recover(failure, &mut retried, &mut patience).await?;
         }
     }
@@ -61,6 +55,13 @@ impl Turn<'_> {
             let message = format!("{} cannot see images", self.work.route.model);
             return Err(End::new(Outcome::Refused, message));
         }
+        if self.work.probe.vision == Some(false) && self.has_images() {
+            let model = &self.work.route.model;
+            warn(
+                &self.work.workspace,
+                [format!("{model} cannot see images, so they are left out")],
+            )?;
+        }
         if let Some((too_large, _)) = retried.too_large {
             let window = self.work.window.unwrap_or(too_large);
             self.work.window = Some(window.min(too_large));
@@ -68,6 +69,7 @@ impl Turn<'_> {
         let (setup, warnings) = self.work.next_setup(!self.question.no_tools).await?;
         warn(&self.work.workspace, warnings)?;
         self.configure(setup)?;
+        self.work.restore_saved_questions()?;
         let crowded = mem::take(&mut self.crowded);
         let mut room = compaction::make_room(&self.work, crowded).await;
         // The server may have been given more room since it last overflowed, and only it can say.
@@ -77,8 +79,8 @@ impl Turn<'_> {
         {
             room = compaction::make_room(&self.work, crowded).await;
         }
-        match room {
-            Ok(()) => {}
+        let trial = match room {
+            Ok(trial) => trial,
             Err(NoRoom::Question(message)) => {
                 // A window that is only a guess would explain nothing.
                 let said = retried.too_large.as_ref().map(|(_, said)| said);
@@ -86,15 +88,45 @@ impl Turn<'_> {
             }
             Err(NoRoom::Server(failure)) => return Ok(Err(failure)),
             Err(NoRoom::Failed(error)) => return Err(error.into()),
-        }
+        };
 
-        let expected = cache_report::Expected::of(&self.work, displaced);
-        let heard = self.listen(patience).await;
+        let (trial, heard) = self.send(trial, retried, patience).await?;
+        let expected = cache_report::Expected::of(&self.work, &trial.conversation, displaced);
+        // An overflow is the server's word that even the smaller prompt is too large.
+        if matches!(heard, Ok(_) | Err(Failure::Overflow { .. })) {
+            self.work.commit(trial)?;
+        }
         if let Ok(Heard::Answer(answer, _)) = &heard {
             self.rest = Some(permit.rest());
             expected.compare(&self.work, &answer.usage)?;
         }
         Ok(heard)
+    }
+
+    /// If images may be why the server fails, asks again with fewer and fewer of them. Returns the
+    /// trial that was answered, or else the first with its failure.
+    async fn send(
+        &mut self,
+        trial: Trial,
+        retried: &Retried,
+        patience: &mut Patience<'_>,
+    ) -> Result<(Trial, Result<Heard, Failure>)> {
+        let heard = self.listen(&trial.conversation.prompt(), patience).await?;
+        let fewer_images = match &heard {
+            Err(Failure::Broken(_)) if !retried.broken => Vec::new(),
+            Err(failure) if !self.refuses_question(failure) => {
+                self.work.without_images(&trial, failure)
+            }
+            _ => Vec::new(),
+        };
+        for other in fewer_images {
+            match self.listen(&other.conversation.prompt(), patience).await? {
+                Ok(heard) => return Ok((other, Ok(heard))),
+                Err(failure) if failure.may_blame_content() => {}
+                Err(_) => break,
+            }
+        }
+        Ok((trial, heard))
     }
 
     async fn probe(&mut self) -> Result<()> {
@@ -126,6 +158,11 @@ impl Turn<'_> {
                 journal.end_partial_answer(AnswerEnd::Discarded)?;
                 (problem, notes::runaway_reply())
             }
+            Heard::Filtered(answer) => {
+                journal.append(Event::Answer(*answer))?;
+                let message = "the server's content filter stopped the answer";
+                return Err(End::new(Outcome::Limit, message));
+            }
             Heard::Answer(answer, calls) if answer.text.trim().is_empty() && calls.is_empty() => {
                 let problem = match answer.end {
                     AnswerEnd::Cut => "the model reached its token limit before it answered",
@@ -138,15 +175,24 @@ impl Turn<'_> {
             }
             Heard::Answer(answer, calls) => {
                 let cut = answer.end == AnswerEnd::Cut && calls.is_empty();
+                let files: Vec<_> =
+                    journal.read(|state| state.conversation.new_files().cloned().collect());
+                for (file, content) in &files {
+                    self.work.workspace.toolbox.note_seen(file, content);
+                }
                 journal.append(Event::Answer(*answer))?;
                 let prompt = journal.read(|state| state.conversation.prompt());
                 self.work.server_has_read(Read::Messages(prompt));
                 self.nudged = false;
-                if cut && self.crowded {
-                    let message = "the answer was cut off at the end of the window; say \"continue\" for the rest";
+                if cut {
+                    let limit = if self.crowded {
+                        "the end of the window"
+                    } else {
+                        "the token limit"
+                    };
+                    let message =
+                        format!("the answer was cut off at {limit}; say \"continue\" for the rest");
                     return Err(End::new(Outcome::Limit, message));
-                } else if cut {
-                    journal.notice(Severity::Info, "the answer was cut off at the token limit")?;
                 }
                 return Ok(Some(calls));
             }
@@ -190,11 +236,7 @@ impl Turn<'_> {
                 "the model's template cannot carry tools, so the system prompt describes them"
                     .into()
             }
-            // Left in the prompt, an image that the server will not take would fail every turn.
-            Failure::Refused {
-                status: 400 | 413 | 415 | 422 | 500,
-                ..
-            } if self.waits_on_image() => {
+            _ if self.refuses_question(&failure) => {
                 return Err(End::new(Outcome::Refused, explained));
             }
             _ => return Err(End::new(Outcome::Failed, explained)),
@@ -226,9 +268,23 @@ impl Turn<'_> {
             .then_some(tokens))
     }
 
+    /// A question is about its image, so it goes back to the user rather than on without it.
+    fn refuses_question(&self, failure: &Failure) -> bool {
+        let Failure::Refused { status, message } = failure else {
+            return false;
+        };
+        let blames_request = *status < 500 || message.to_lowercase().contains("image");
+        self.waits_on_image() && failure.may_blame_content() && blames_request
+    }
+
     /// Whether the question has an image, and no answer yet.
     fn waits_on_image(&self) -> bool {
         self.calls == 0 && !self.question.content.images.is_empty()
+    }
+
+    fn has_images(&self) -> bool {
+        self.journal()
+            .read(|state| !state.conversation.suspect_images().is_empty())
     }
 
     fn style(&self) -> Option<ToolStyle> {

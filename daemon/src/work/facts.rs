@@ -22,6 +22,7 @@ impl Workspace {
             instructions: instructions.text,
             date: zone.to_datetime(Timestamp::now()).date().to_string(),
             mode: settings.mode,
+            saved_in: Some(self.saved_questions()),
         };
         (facts, instructions.warnings)
     }

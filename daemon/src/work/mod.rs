@@ -1,6 +1,7 @@
 //! What a turn, a summary and a pre-read have in common: a session, settings and a model.
 
 mod facts;
+mod history;
 mod services;
 mod setup;
 mod warmth;
@@ -8,6 +9,7 @@ mod workspace;
 
 use std::sync::Arc;
 
+pub use history::Trial;
 pub use services::{Services, parse_rules};
 pub use warmth::{Belief, Read, Warmth};
 pub use workspace::Workspace;
@@ -127,8 +129,10 @@ impl Work {
         }
     }
 
-    pub fn request<'a>(&'a self, prompt: &'a Prompt) -> Request<'a> {
-        Request {
+    /// Whatever shows a session's history to a server begins here, so all of it is checked.
+    pub fn request<'a>(&'a self, prompt: &'a Prompt) -> Result<Request<'a>> {
+        self.check_destination()?;
+        Ok(Request {
             model: &self.route.model,
             prompt,
             sampling: &self.settings.sampling,
@@ -137,7 +141,7 @@ impl Work {
             max_tokens: None,
             forbid_calls: false,
             watchdog: self.settings.watchdog,
-        }
+        })
     }
 
     pub fn show_progress(&self, showing: &Showing, piece: &Piece) {

@@ -67,6 +67,35 @@ async fn a_count_that_shows_a_cut_is_reported_with_the_servers_setting() {
 }
 
 #[tokio::test]
+async fn a_low_count_for_numbers_and_padding_is_believed() {
+    let rows: [fn(usize) -> String; 3] = [
+        |n| format!("0.{:09},", n * 7919),
+        |n| format!("2027-01-02T10:{:02}:{:02}Z\n", n / 60, n % 60),
+        |n| format!("| {n:<60} | {:-<40} |\n", ""),
+    ];
+    for row in rows {
+        let fx = Fixture::with(windowed(LlamaCpp, 16_384));
+        let table: String = (0..700).map(row).collect();
+        fx.write("table", &table[..7500]);
+        let session = fx.session("s").await;
+        for _ in 0..4 {
+            // A real tokenizer takes a run of spaces or dashes as one token.
+            let answer = Reply::with(|request| {
+                let padding =
+                    request.body.matches("    ").count() + request.body.matches("----").count();
+                text("Read.").prompt_tokens(request.prompt_tokens - padding * 7 / 8)
+            });
+            fx.server.script([read("table").prompt_tokens(0), answer]);
+
+            let turn = session.turn("Read it").await;
+
+            assert_lacks!(turn.completed().notice_text(), "has cut");
+            assert!(turn.compactions().is_empty());
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_overflow_error_teaches_the_window_for_good() {
     for dialect in [LlamaCpp, OpenAi] {
         let fx = Fixture::with(Options {

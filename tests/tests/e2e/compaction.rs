@@ -131,7 +131,7 @@ async fn an_idle_session_is_summarised_with_no_client_and_read_ahead() {
 
     fx.mm(["ask", "-s", "s", "Goodbye"]).await.success();
 
-    let read_ahead = async || fx.server.has_read("Goodbye") && !fx.server.has_read("Topic 0");
+    let read_ahead = async || fx.server.has_read("Goodbye") && !fx.server.has_read(&prose(0, 1200));
     eventually("the new prompt to be read", read_ahead).await;
     assert!(session.log().await.compactions()[0].background);
     session
@@ -269,7 +269,10 @@ async fn with_no_summary_to_be_had_the_oldest_turns_are_dropped() {
         turn.completed().compactions()[0].method(),
         CompactionMethod::Dropped
     );
-    assert_lacks!(fx.server.last_request().body, "Topic 0");
+    assert_lacks!(
+        fx.server.last_request().texts("user").concat(),
+        prose(0, 1200)
+    );
     assert_contains!(fx.server.last_request().body, "Use tabs.");
 }
 

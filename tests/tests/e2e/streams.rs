@@ -239,3 +239,24 @@ async fn the_wait_for_a_server_has_an_end() {
     let turn = fx.session("s").await.turn("Hi").await;
     assert_contains!(turn.ended(Outcome::Failed).message, "Loading model");
 }
+
+#[tokio::test]
+async fn a_key_that_a_relayed_reply_quotes_is_removed() {
+    let mut fx = Fixture::new();
+    fx.set_env("SERVER_KEY", "server-secret");
+    fx.configure("api_key_env: SERVER_KEY");
+    let reply = Reply::verbatim(200, "application/json");
+    fx.server.script([reply
+        .raw(r#"{"detail": "server-se"#)
+        .raw(r#"cret expires soon"}"#)]);
+    let request =
+        json!({"model": mm_tests::MODEL, "messages": [{"role": "user", "content": "Hi"}]});
+
+    let (_, lines) = fx
+        .gateway()
+        .await
+        .post("/v1/chat/completions", request)
+        .await;
+
+    assert_eq!(lines[0]["detail"], "[key] expires soon");
+}

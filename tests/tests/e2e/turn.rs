@@ -131,6 +131,18 @@ async fn an_answer_that_reaches_the_token_limit_is_marked() {
 }
 
 #[tokio::test]
+async fn a_call_that_the_model_warns_against_stays_text() {
+    let fx = full_mode(Dialect::LlamaCpp);
+    let answer = "Do not run this:\n<tool_call>\n<function=bash><parameter=command>touch ran</parameter></function>\n</tool_call>";
+    fx.server.script([text(answer)]);
+
+    let turn = fx.session("s").await.turn("What is risky?").await;
+
+    assert_eq!(turn.completed().answer().text, answer);
+    assert!(!fx.exists("ran"));
+}
+
+#[tokio::test]
 async fn max_commands_bounds_a_turn_and_the_count_is_shown() {
     let fx = full_mode(Dialect::LlamaCpp);
     fx.configure("max_commands: 2");
