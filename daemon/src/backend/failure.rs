@@ -170,7 +170,7 @@ impl Server {
     /// One line that names the fix. A failure with no known fix comes back as it is.
     pub fn explain(&self, model: &str, failure: &Failure) -> String {
         let (row, url) = (self.provider(), self.url());
-        let said = self.without_key(&failure.to_string());
+        let said = failure.to_string();
         let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
         let quoted = said.trim_end_matches('.');
         if let Some((_, fix)) = row.error_advice.iter().find(|(it, _)| said.contains(it)) {

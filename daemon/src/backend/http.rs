@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use reqwest::{
     Client, Method, RequestBuilder, Response,
     header::{HeaderMap, HeaderName, HeaderValue},
@@ -25,7 +26,7 @@ use url::{Host, Url, form_urlencoded};
 
 use uuid::Uuid;
 
-use super::{Failure, Server};
+use super::{Failure, Server, scrub::Scrub};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// For a question about the server, which no model has to answer.
@@ -157,12 +158,12 @@ impl Server {
 
     /// Waits for a whole JSON reply, however long it takes.
     pub async fn post_json(&self, url: &str, body: &Value) -> Result<Value, Failure> {
-        json(self.post(url, body).await?).await
+        self.json(self.post(url, body).await?).await
     }
 
     /// Asks something that a live server answers at once. With a body, it is a POST.
     pub(super) async fn look_up(&self, url: &str, body: Option<&Value>) -> Result<Value, Failure> {
-        let reply = async { json(self.send(self.request(url, body)?).await?).await };
+        let reply = async { self.json(self.send(self.request(url, body)?).await?).await };
         let reply = timeout(LOOKUP_LIMIT, reply).await;
         reply.unwrap_or(Err(Failure::Silent(LOOKUP_LIMIT)))
     }
@@ -213,32 +214,32 @@ impl Server {
         if status.is_success() {
             return Ok(response);
         }
-        let body = timeout(LOOKUP_LIMIT, body(response, MAX_ERROR_BODY)).await;
+        let body = timeout(LOOKUP_LIMIT, self.whole_body(response, MAX_ERROR_BODY)).await;
         let body = body.ok().and_then(Result::ok).unwrap_or_default();
-        let body = self.without_key(&String::from_utf8_lossy(&body));
-        Err(Failure::from_reply(status, &body))
+        Err(Failure::from_reply(status, &String::from_utf8_lossy(&body)))
     }
 
     pub(super) fn key_value(&self) -> Option<&str> {
         Some(self.key.as_ref()?.value.as_deref()?.trim())
     }
-}
 
-pub(super) async fn json(response: Response) -> Result<Value, Failure> {
-    serde_json::from_slice(&body(response, MAX_BODY).await?)
-        .map_err(|_| Failure::refused(502, "the server's reply is not JSON"))
-}
-
-async fn body(mut response: Response, limit: usize) -> Result<Bytes, Failure> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| broken(&error))? {
-        if body.len() + chunk.len() > limit {
-            let message = format!("the server's reply is over {} MiB", limit >> 20);
-            return Err(Failure::refused(502, message));
-        }
-        body.extend_from_slice(&chunk);
+    pub(super) async fn json(&self, response: Response) -> Result<Value, Failure> {
+        serde_json::from_slice(&self.whole_body(response, MAX_BODY).await?)
+            .map_err(|_| Failure::refused(502, "the server's reply is not JSON"))
     }
-    Ok(body.into())
+
+    async fn whole_body(&self, response: Response, limit: usize) -> Result<Bytes, Failure> {
+        let mut chunks = self.body_of(response, Scrub::Errors);
+        let mut body = Vec::new();
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| broken(&error))? {
+            if body.len() + chunk.len() > limit {
+                let message = format!("the server's reply is over {} MiB", limit >> 20);
+                return Err(Failure::refused(502, message));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.into())
+    }
 }
 
 pub(super) fn broken(error: &dyn Error) -> Failure {

@@ -1,12 +1,8 @@
 //! Requests that make a model work: chat, and the extras that some servers have.
 
-use std::{io, sync::Arc, task::Poll, time::Duration};
+use std::{sync::Arc, task::Poll, time::Duration};
 
-use bytes::Bytes;
-use futures_util::{
-    StreamExt, TryStreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::{StreamExt, stream};
 use reqwest::{
     Response,
     header::{CONTENT_TYPE, HeaderValue},
@@ -14,7 +10,11 @@ use reqwest::{
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
-use super::{Failure, Probe, Server, Stream, http, slots::Occupied};
+use super::{
+    Failure, Probe, Server, Stream,
+    scrub::{Body, Scrub},
+    slots::Occupied,
+};
 use crate::chat::{Message, Prompt, ToolSpec, Usage};
 
 /// What `sampling` cannot replace.
@@ -118,16 +118,13 @@ impl Server {
             }
         };
         if body["stream"] == true {
-            let bytes = reply.bytes_stream().map_err(io::Error::other);
-            return Ok(Stream::new(bytes.boxed(), watchdog, slot));
+            return Ok(Stream::new(
+                self.body_of(reply, Scrub::Errors),
+                watchdog,
+                slot,
+            ));
         }
-        let mut whole = http::json(reply).await?;
-        for at in ["/error", "/choices/0/error"] {
-            if let Some(error) = whole.pointer_mut(at) {
-                *error =
-                    serde_json::from_str(&self.without_key(&error.to_string())).unwrap_or_default();
-            }
-        }
+        let whole = self.json(reply).await?;
         slot.finish();
         Stream::whole(&whole, slot)
     }
@@ -138,14 +135,14 @@ impl Server {
         url: &str,
         body: &Value,
         watchdog: Option<Duration>,
-    ) -> Result<(Option<HeaderValue>, BoxStream<'static, io::Result<Bytes>>), Failure> {
+    ) -> Result<(Option<HeaderValue>, Body), Failure> {
         let (reply, mut slot) = self.open(url, body, watchdog).await?;
         let content_type = reply.headers().get(CONTENT_TYPE).cloned();
         let end = stream::poll_fn(move |_| {
             slot.finish();
             Poll::Ready(None)
         });
-        let bytes = self.body_without_key(reply);
+        let bytes = self.body_of(reply, Scrub::Everything);
         let bytes = match watchdog {
             Some(limit) => tokio_stream::StreamExt::timeout(bytes, limit)
                 .map(|chunk| chunk?)

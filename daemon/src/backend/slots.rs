@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Server, http, lock};
+use super::{Server, lock};
 
 /// llama-server looks at a waiting connection once a second.
 const NOTICE_TIME: Duration = Duration::from_secs(2);
@@ -81,7 +81,7 @@ impl Server {
     async fn until_freed(&self, url: &str, dropped: Instant) -> Option<()> {
         for polls in 1.. {
             let reply = self.send(self.request(url, None).ok()?).await.ok()?;
-            let slots = http::json(reply).await.ok()?;
+            let slots = self.json(reply).await.ok()?;
             let slots = slots.as_array()?.iter();
             let busy = slots.filter(|slot| slot["is_processing"] == true).count();
             let freed = busy <= lock(&self.backend.slots.0).open;

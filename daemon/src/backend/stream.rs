@@ -1,9 +1,9 @@
 //! An answer as it streams: lines of server-sent events, read under a watchdog.
 
-use std::{io, pin::Pin, sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, Sleep, sleep};
@@ -16,6 +16,7 @@ use super::{
     Failure,
     chunk::{Chunk, Received},
     http::broken,
+    scrub::Body,
     slots::Occupied,
 };
 use crate::{
@@ -73,8 +74,6 @@ impl Piece {
         }
     }
 }
-
-type Body = BoxStream<'static, io::Result<Bytes>>;
 
 /// Dropping it closes the connection, which is how a server is told to stop.
 pub struct Stream {
@@ -230,7 +229,9 @@ impl Stream {
                 Err(_) if self.received.finish.is_some() => {}
                 Err(error) if error.is_eof() => return Err(ended_early()),
                 Err(error) => {
-                    let message = format!("the server sent an unreadable event: {error}");
+                    // The parser's own words would quote the event, which may hold the key.
+                    let column = error.column();
+                    let message = format!("the server sent an unreadable event (column {column})");
                     return Err(Failure::Broken(message));
                 }
             },

@@ -124,7 +124,7 @@ impl Conversation {
             Event::ImagesLeftOut(images) => self.leave_out(images),
             Event::CommandRan { note, .. } => self.told.pending.push(note.clone()),
             Event::Undone(undone) | Event::Redone(undone) => {
-                self.told.pending.push(undone.note.clone())
+                self.told.pending.push(undone.note.clone());
             }
             Event::ApprovalAsked { .. }
             | Event::ApprovalAnswered { .. }
