@@ -24,6 +24,11 @@ pub fn real(path: &Path) -> PathBuf {
     resolve(path).unwrap_or_else(|_| path.into())
 }
 
+/// Whether no symlink is on the way to this absolute path. It may be one itself.
+pub fn is_direct(path: &Path) -> bool {
+    path.parent().is_some_and(|parent| real(parent) == parent)
+}
+
 fn follow(resolved: &mut PathBuf, path: &Path, links: &mut u32) -> io::Result<()> {
     for component in path.components() {
         match component {

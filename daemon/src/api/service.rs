@@ -156,7 +156,8 @@ impl AgentService for Api {
         let turns = number(request.turns.into()).map(|turns| turns as usize);
         let fork = self
             .sessions
-            .fork(&request.session, text(request.name).as_deref(), turns)?;
+            .fork(&request.session, text(request.name).as_deref(), turns)
+            .await?;
         let session = Some(describe(&fork));
         reply(pb::ForkSessionResponse { session })
     }

@@ -30,7 +30,7 @@ use crate::{
     gateway::Gateway,
     journal::now_ms,
     path::create_private,
-    project::Repositories,
+    project::Vaults,
     session::Sessions,
     store::Store,
     tools::Tools,
@@ -65,7 +65,7 @@ pub fn run(detached: bool) -> Result<()> {
         store: Arc::new(Store::open(&paths.data)?),
         backends: Arc::default(),
         tools: Tools::new(&paths),
-        repositories: Repositories::new(&paths.data),
+        vaults: Vaults::new(&paths),
         paths,
     };
     let threads = thread::available_parallelism().map_or(1, usize::from);

@@ -1,10 +1,10 @@
 //! The state of a session's turns, folded from its log. Nothing here does I/O or reads a clock.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+mod changes;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use changes::{Changes, Source, StartedCall, Step};
 
 use crate::{
     chat::{Call, Usage},
@@ -30,10 +30,7 @@ pub struct Ledger {
     pub server_instance: Option<String>,
     /// The numbers of the events that begin and end each finished turn.
     pub finished: Vec<(u64, u64)>,
-    /// What turns changed in the project and has not been undone, the latest last.
-    pub changes: Vec<Change>,
-    /// The states after undone turns, which may hold the only copy of something.
-    undone: Vec<String>,
+    pub changes: Changes,
     keys: HashMap<String, u64>,
 }
 
@@ -53,24 +50,6 @@ pub struct Running {
     pub denied_calls: u32,
 }
 
-#[derive(Clone)]
-pub struct Change {
-    pub turn: u64,
-    began_ms: i64,
-    pub before: String,
-    /// `None` while the turn runs, and if a crash ended it.
-    pub after: Option<String>,
-}
-
-impl Change {
-    pub fn start(&self) -> (&str, SystemTime) {
-        (
-            &self.before,
-            UNIX_EPOCH + Duration::from_millis(self.began_ms.unsigned_abs()),
-        )
-    }
-}
-
 impl Ledger {
     pub fn turn_with_key(&self, key: &str) -> Option<u64> {
         self.keys.get(key).copied()
@@ -82,38 +61,6 @@ impl Ledger {
 
     pub fn is_queued(&self, turn: u64) -> bool {
         self.queue.iter().any(|(queued, _)| *queued == turn)
-    }
-
-    /// This turn's change, if the project has not been saved after it yet.
-    pub fn open_change(&self, turn: u64) -> Option<Change> {
-        let change = self.changes.last();
-        change
-            .filter(|change| change.turn == turn && change.after.is_none())
-            .cloned()
-    }
-
-    /// The saved states that must be kept.
-    pub fn trees(&self) -> HashSet<String> {
-        let before = self.changes.iter().map(|change| &change.before);
-        let after = self.changes.iter().flat_map(|change| &change.after);
-        before.chain(after).chain(&self.undone).cloned().collect()
-    }
-
-    fn saved(&mut self, turn: u64, time_ms: i64, tree: &str) {
-        let change = match self.changes.pop_if(|change| change.turn == turn) {
-            None => Change {
-                turn,
-                began_ms: time_ms,
-                before: tree.into(),
-                after: None,
-            },
-            Some(change) if change.before == tree => return,
-            Some(change) => Change {
-                after: Some(tree.into()),
-                ..change
-            },
-        };
-        self.changes.push(change);
     }
 
     pub fn apply(&mut self, record: &Record) {
@@ -160,20 +107,11 @@ impl Ledger {
                 self.failed |=
                     matches!(outcome, Outcome::Failed | Outcome::Limit | Outcome::Refused);
             }
-            Event::Saved(tree) => self.saved(turn, record.time_ms, tree),
-            Event::Undone(undone) => {
-                let changes = self
-                    .changes
-                    .extract_if(.., |change| change.turn == undone.turn);
-                self.undone.extend(changes.flat_map(|change| change.after));
-            }
-            // The keys and the checkpoints stay with the original.
-            Event::Forked => {
-                self.keys.clear();
-                self.changes.clear();
-            }
+            // The keys stay with the original.
+            Event::Forked => self.keys.clear(),
             _ => {}
         }
+        self.changes.apply(record);
         if let Some(running) = &mut self.running {
             running.apply(number, &record.event);
         }

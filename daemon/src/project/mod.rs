@@ -6,7 +6,7 @@ mod document;
 mod instructions;
 mod skills;
 
-pub use checkpoints::{Checkpoints, Repositories};
+pub use checkpoints::{Checkpoints, Coverage, Vaults};
 pub use commands::{commands, expand_command};
 pub use instructions::nested_instructions;
 pub use instructions::{Instructions, instructions};

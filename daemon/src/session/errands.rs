@@ -1,8 +1,8 @@
-//! What a client can have done between turns: compact, switch models, undo.
+//! What a client can have done between turns: compact, or switch models.
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::oneshot;
 
 use super::Session;
@@ -10,10 +10,9 @@ use crate::{
     backend::Load,
     compaction::{self, Purpose},
     config::{Choice, Environment},
-    context::{Budget, notes},
+    context::Budget,
     error::{Error, Result},
-    event::{Compacted, Event, Severity, Undone},
-    ledger::Change,
+    event::{Compacted, Event, Severity},
     work::{Work, Workspace},
 };
 
@@ -103,49 +102,6 @@ impl Session {
         self.errand(environment, switching).await
     }
 
-    /// Without a turn, of the latest one that changed something.
-    pub async fn diff(
-        &self,
-        environment: &Environment,
-        turn: Option<u64>,
-        as_patch: bool,
-    ) -> Result<Vec<u8>> {
-        let status = self.workspace.journal.status();
-        if let Some(turn) = turn.filter(|&turn| turn > status.row.digest.last_event) {
-            return Err(Error::NotFound(format!("there is no turn {turn}")));
-        }
-        let Some(change) = change(&self.workspace, turn) else {
-            return Ok(Vec::new());
-        };
-        let checkpoints = &self.workspace.checkpoints;
-        let after = match &change.after {
-            Some(after) => after.clone(),
-            None if status.is_busy() => {
-                return Err(Error::Blocked("the turn is still running".into()));
-            }
-            None => {
-                let saved = checkpoints.save(Some(change.start()), environment).await;
-                saved.map_err(|off| Error::Blocked(off.to_string()))?.tree
-            }
-        };
-        let diff = checkpoints
-            .diff((&change.before, &after), as_patch, environment)
-            .await;
-        diff.map_err(|error| Error::Blocked(format!("cannot show the changes: {error:#}")))
-    }
-
-    pub async fn undo(&self, environment: &Environment) -> Result<Undone> {
-        let (workspace, caller) = (self.workspace.clone(), environment.clone());
-        // A task of its own, so that a client that goes away cannot leave it half done.
-        let undoing = async move { tokio::spawn(undo(workspace, caller)).await };
-        let undoing = undoing.map(|joined| joined.unwrap_or_else(|_| Err(Error::stopping())));
-        self.errand(environment, undoing).await
-    }
-
-    pub async fn redo(&self, _: &Environment) -> Result<Undone> {
-        Err(Error::Blocked("there is nothing to redo".into()))
-    }
-
     /// Runs it as the session's one job. It is dropped if the client stops waiting.
     async fn errand<T: Send + 'static>(
         &self,
@@ -159,15 +115,34 @@ impl Session {
                 () = reply.closed() => {}
             }
         };
+        self.run_errand(environment, true, job.boxed(), replied)
+            .await
+    }
+
+    /// Like `errand`, but neither the client's leaving, a cancel nor a shutdown stops it half-way.
+    pub(super) async fn errand_to_its_end<T: Send + 'static>(
+        &self,
+        environment: &Environment,
+        errand: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let job = errand.map(|result| drop(reply.send(result)));
+        self.run_errand(environment, false, job.boxed(), replied)
+            .await
+    }
+
+    async fn run_errand<T>(
+        &self,
+        environment: &Environment,
+        can_stop: bool,
+        job: BoxFuture<'static, ()>,
+        replied: oneshot::Receiver<Result<T>>,
+    ) -> Result<T> {
         let environment = environment.clone();
-        self.call(|task| task.start_errand(environment, job.boxed()))
+        self.call(move |task| task.start_errand(environment, can_stop, job))
             .await?;
-        let cancelled = || {
-            self.workspace
-                .journal
-                .closed()
-                .unwrap_or(Error::Blocked("cancelled".into()))
-        };
+        let closed = || self.workspace.journal.closed();
+        let cancelled = || closed().unwrap_or(Error::Blocked("cancelled".into()));
         replied.await.unwrap_or_else(|_| Err(cancelled()))
     }
 }
@@ -197,41 +172,4 @@ async fn compact(
     };
     let summary = compaction::summarise(&work, purpose).await;
     summary.map_err(|no_summary| no_summary.into_error(&work))
-}
-
-async fn undo(workspace: Arc<Workspace>, environment: Environment) -> Result<Undone> {
-    let change = change(&workspace, None);
-    let change = change.ok_or_else(|| Error::Blocked("there is nothing to undo".into()))?;
-    let Some(after) = &change.after else {
-        return Err(Error::Blocked(
-            "the project was not saved after the last turn that changed it, so that turn's changes \
-             cannot be told from yours. `mm diff` shows all since its start, and \
-             `git apply --reverse` takes such a patch back".into(),
-        ));
-    };
-    let files = workspace
-        .checkpoints
-        .undo((&change.before, after), &environment)
-        .await;
-    let files = files.map_err(|error| Error::Blocked(format!("cannot undo: {error:#}")))?;
-    let undone = Undone {
-        turn: change.turn,
-        note: notes::undone(&crate::clip::some_names(&files.restored)),
-        restored: files.restored,
-        kept: files.kept,
-        ..Undone::default()
-    };
-    workspace
-        .journal
-        .append_to(0, Event::Undone(undone.clone()))?;
-    Ok(undone)
-}
-
-fn change(workspace: &Workspace, turn: Option<u64>) -> Option<Change> {
-    workspace.journal.read(|state| {
-        let mut changes = state.ledger.changes.iter();
-        changes
-            .rfind(|change| turn.is_none_or(|turn| turn == change.turn))
-            .cloned()
-    })
 }

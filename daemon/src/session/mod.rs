@@ -5,6 +5,7 @@ mod opening;
 mod question;
 mod registry;
 mod task;
+mod undo;
 
 use std::sync::Arc;
 

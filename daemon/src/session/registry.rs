@@ -62,7 +62,7 @@ impl Sessions {
     }
 
     /// `turns` counts finished turns from the first.
-    pub fn fork(
+    pub async fn fork(
         self: &Arc<Self>,
         source: &str,
         name: Option<&str>,
@@ -92,6 +92,14 @@ impl Sessions {
             copy.end_turn(turn, Outcome::Withdrawn, "left with the original".into())?;
         }
         copy.append_to(0, Event::Forked)?;
+        let sources = copy.read(|state| state.ledger.changes.sources());
+        let shared = source
+            .workspace
+            .checkpoints
+            .share(sources, copy.id.clone())
+            .await;
+        shared
+            .map_err(|error| Error::Storage(format!("the fork has no checkpoints: {error:#}")))?;
         Ok(fork)
     }
 
@@ -109,28 +117,33 @@ impl Sessions {
     }
 
     async fn remove(&self, name: &str) -> Result<String> {
-        let (row, loaded) = self.while_moving(|| {
-            let row = self.services.store.session(name)?;
+        let Services {
+            store,
+            tools,
+            vaults,
+            ..
+        } = &*self.services;
+        let (row, loaded, deleted) = self.while_moving(|| {
+            let row = store.session(name)?;
             let entry = self.lock().remove(&row.key);
             if let Some(Loaded { session, .. }) = &entry {
                 let removed = Error::NotFound(format!("the session {} was removed", row.name));
                 session.workspace.journal.close(removed);
             }
-            self.services.store.delete_session(row.key)?;
-            Ok((row, entry))
+            let deleted = store.delete_session(row.key);
+            Ok((row, entry, deleted))
         })?;
         if let Some(Loaded { task, .. }) = loaded {
             let _ = task.await;
         }
-        let output = self.services.tools.remove(&row.id);
-        let checkpoints = self
-            .services
-            .repositories
-            .checkpoints(&row.id, &row.directory);
-        let removed = checkpoints.remove().await.and(output.map_err(Into::into));
-        removed.map(|()| row.id).map_err(|error| {
-            Error::Storage(format!("some of the session's files remain: {error:#}"))
-        })
+        let output = tools.remove(&row.id);
+        let removed = vaults.checkpoints(&row.id, &row.directory).remove().await;
+        // On a full disk, the room that the files have left may be what the database needed.
+        deleted.or_else(|_| self.while_moving(|| store.delete_session(row.key)))?;
+        let remain =
+            |error| Error::Storage(format!("some of the session's files remain: {error:#}"));
+        removed.and(output.map_err(Into::into)).map_err(remain)?;
+        Ok(row.id)
     }
 
     /// The status of a stored session, without loading it.
@@ -170,13 +183,9 @@ impl Sessions {
     /// How many are in memory, and how many of those are busy.
     pub fn counts(&self) -> (usize, usize) {
         let loaded = self.lock();
-        let statuses = loaded
-            .values()
-            .map(|it| it.session.workspace.journal.status());
-        (
-            loaded.len(),
-            statuses.filter(|status| status.is_busy()).count(),
-        )
+        let journals = loaded.values().map(|it| &it.session.workspace.journal);
+        let busy = journals.filter(|it| it.closed().is_none() && it.status().is_busy());
+        (loaded.len(), busy.count())
     }
 
     /// Ends every running turn, so that its session is sendable.

@@ -48,6 +48,7 @@ enum JobKind {
     /// Something that a client waits for, and that must not overlap a turn.
     Errand {
         environment: Environment,
+        can_stop: bool,
     },
     Idle(watch::Sender<Wish>),
 }
@@ -86,7 +87,15 @@ impl Task {
                 }
             }
         }
-        if self.stop_turn(Outcome::Interrupted) {
+        let kind = self.job.as_ref().map(|job| &job.kind);
+        let must_finish = matches!(
+            kind,
+            Some(JobKind::Errand {
+                can_stop: false,
+                ..
+            })
+        );
+        if must_finish || self.stop_turn(Outcome::Interrupted) {
             finish(&mut self.job).await;
         }
     }
@@ -153,7 +162,7 @@ impl Task {
             (Some(JobKind::Turn { number, .. }), _) if turn.is_none_or(|turn| turn == *number) => {
                 Ok(self.stop_turn(Outcome::Cancelled))
             }
-            (Some(JobKind::Errand { .. }), None) => {
+            (Some(JobKind::Errand { can_stop: true, .. }), None) => {
                 self.job_ended();
                 Ok(true)
             }
@@ -184,6 +193,7 @@ impl Task {
     pub fn start_errand(
         &mut self,
         environment: Environment,
+        can_stop: bool,
         future: BoxFuture<'static, ()>,
     ) -> Result<()> {
         if !self.can_start() {
@@ -191,7 +201,10 @@ impl Task {
                 "the session is busy: wait, or run `mm cancel`".into(),
             ));
         }
-        let kind = JobKind::Errand { environment };
+        let kind = JobKind::Errand {
+            environment,
+            can_stop,
+        };
         self.job = Some(Job { kind, future });
         Ok(())
     }
@@ -248,7 +261,7 @@ impl Task {
 
     fn job_ended(&mut self) {
         let environment = match self.job.take().map(|job| job.kind) {
-            Some(JobKind::Turn { environment, .. } | JobKind::Errand { environment }) => {
+            Some(JobKind::Turn { environment, .. } | JobKind::Errand { environment, .. }) => {
                 environment
             }
             _ => return,

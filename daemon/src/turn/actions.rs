@@ -1,10 +1,10 @@
 //! Runs the calls of one reply, asking the user where the mode says so.
 
-use std::future;
+use std::{future, pin::pin, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::{End, Turn, notify, rut::Depth, save_project};
+use super::{End, Turn, changes, notify, rut::Depth};
 use crate::{
     calls::{self, Gathered},
     chat::Content,
@@ -16,6 +16,9 @@ use crate::{
 };
 
 const CANNOT_APPROVE: &str = "it needs approval, and the client that asked cannot give any";
+const SHORTEST_HOLD: Duration = Duration::from_secs(2);
+/// Well below the time that a command may take.
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
 impl Turn<'_> {
     pub(super) async fn run_calls(&mut self, calls: Vec<Gathered>) -> Result<(), End> {
@@ -178,21 +181,50 @@ impl Turn<'_> {
         let workspace = &self.work.workspace;
         let journal = &workspace.journal;
         let _showing = journal.show(ActivityKind::RunningTool, false, &shown.tool);
-        if action.may_write && self.work.settings.checkpoints && !self.wrote {
-            self.wrote = true;
-            save_project(workspace, &self.work.settings, None).await?;
-        }
         // Logged first: after a crash, a call with this event is marked and never run again.
         journal.append(Event::ToolStarted {
             action: shown.clone(),
             count: self.calls,
             limit: self.work.settings.max_commands,
         })?;
+        let (settings, may_write) = (&self.work.settings, action.may_write);
+        if may_write
+            && let Err(refusal) =
+                changes::before_call(workspace, settings, action.path.clone()).await?
+        {
+            return Ok(Output {
+                failed: true,
+                ..refusal.into()
+            });
+        }
         let show = |text: &str| journal.show_output(text);
-        let mut output = workspace.toolbox.run(action, scope, &show).await;
+        let mut running = pin!(workspace.toolbox.run(action, scope, &show));
+        // The tool may itself be waiting for the server, as `mm ask` in a command does.
+        let mut output = match timeout(self.worth_of_cache(), &mut running).await {
+            Ok(output) => output,
+            Err(_) => {
+                self.rest = None;
+                running.await
+            }
+        };
+        if may_write {
+            changes::record_changes(workspace, &settings.environment).await?;
+        }
         for warning in output.warnings.drain(..) {
             journal.notice(Severity::Warning, warning)?;
         }
         Ok(output)
+    }
+
+    /// How long others are kept waiting for a tool: about as long as reading the prompt again takes.
+    fn worth_of_cache(&self) -> Duration {
+        let seconds = self.journal().read(|state| {
+            let conversation = &state.conversation;
+            Some(f64::from(conversation.tokens()) / conversation.gauge().read_speed()?)
+        });
+        let reading = Duration::try_from_secs_f64(seconds.unwrap_or(0.0));
+        reading
+            .unwrap_or_default()
+            .clamp(SHORTEST_HOLD, LONGEST_HOLD)
     }
 }

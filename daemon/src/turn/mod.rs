@@ -2,16 +2,15 @@
 
 mod actions;
 mod cache_report;
+mod changes;
 mod listen;
 mod notify;
 mod reply;
 mod rut;
 
-use std::{
-    sync::Arc,
-    time::{Instant, SystemTime},
-};
+use std::{sync::Arc, time::Instant};
 
+pub use changes::record_changes;
 use reply::Patience;
 use rut::Rut;
 
@@ -20,7 +19,7 @@ use crate::{
     config::{Environment, Settings},
     context::notes,
     error::{Error, Result},
-    event::{Asked, Event, Outcome, Question, Severity},
+    event::{Asked, Event, Outcome, Question},
     journal::Journal,
     route::Unrouted,
     work::{Work, Workspace},
@@ -45,8 +44,6 @@ struct Turn<'a> {
     number: u64,
     question: &'a Question,
     can_approve: bool,
-    /// A tool that may write has run, with a checkpoint before it if one could be had.
-    wrote: bool,
     /// Its place on the server between two calls.
     rest: Option<Rest>,
     /// The server has answered in this turn, so it is worth waiting for.
@@ -79,7 +76,6 @@ pub async fn run(
             number,
             question,
             can_approve: asker.can_approve,
-            wrote: false,
             rest: None,
             reached: false,
             calls: 0,
@@ -100,13 +96,8 @@ pub async fn run(
         .toolbox
         .end_turn(end.outcome == Outcome::Cancelled);
     workspace.warn_of_guarded_changes()?;
-    if let Some(change) = journal.read(|state| state.ledger.open_change(number)) {
-        save_project(workspace, &settings, Some(change.start())).await?;
-        let trees = journal.read(|state| state.ledger.trees());
-        workspace
-            .checkpoints
-            .keep_only(&trees, &settings.tool_environment());
-    }
+    record_changes(workspace, &settings.environment).await?;
+    workspace.checkpoints.tidy(&settings.environment);
     tracing::info!(session = journal.id, turn = number, outcome = ?end.outcome, "turn ended");
     notify::turn_ended(journal, &settings, &end, started.elapsed());
     journal.end_turn(number, end.outcome, end.message)
@@ -139,6 +130,7 @@ async fn begin(
     };
     journal.append_to(number, Event::Asked(asked))?;
     warn(workspace, settings.warnings.iter().cloned().chain(warnings))?;
+    record_changes(workspace, &settings.environment).await?;
 
     let mut patience = Patience::new(journal, settings);
     loop {
@@ -186,28 +178,9 @@ impl Turn<'_> {
     }
 }
 
-async fn save_project(
-    workspace: &Workspace,
-    settings: &Settings,
-    began: Option<(&str, SystemTime)>,
-) -> Result<()> {
-    match workspace
-        .checkpoints
-        .save(began, &settings.tool_environment())
-        .await
-    {
-        Ok(saved) => {
-            workspace.journal.append(Event::Saved(saved.tree))?;
-            warn(workspace, saved.warning)
-        }
-        Err(off) => warn(workspace, [off.to_string()]),
-    }
-}
-
 /// Tells the user each of these once.
 fn warn(workspace: &Workspace, warnings: impl IntoIterator<Item = String>) -> Result<()> {
-    let mut unheard = workspace.unheard(warnings).into_iter();
-    unheard.try_for_each(|warning| workspace.journal.notice(Severity::Warning, warning))
+    workspace.warn(warnings)
 }
 
 impl End {

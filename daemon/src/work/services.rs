@@ -8,7 +8,7 @@ use crate::{
     backend::Backends,
     config::{Choice, Environment, Settings},
     error::{Error, Result},
-    project::Repositories,
+    project::Vaults,
     store::Store,
     tools::{Rule, Tools},
 };
@@ -18,7 +18,7 @@ pub struct Services {
     pub store: Arc<Store>,
     pub backends: Arc<Backends>,
     pub tools: Tools,
-    pub repositories: Repositories,
+    pub vaults: Vaults,
 }
 
 impl Services {

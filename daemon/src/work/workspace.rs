@@ -52,7 +52,7 @@ impl Workspace {
         let (id, directory) = (&journal.id, &journal.directory);
         Self {
             toolbox: services.tools.toolbox(id, directory),
-            checkpoints: services.repositories.checkpoints(id, directory),
+            checkpoints: services.vaults.checkpoints(id, directory),
             services,
             journal: Arc::new(journal),
             recollection: Mutex::default(),
@@ -88,6 +88,12 @@ impl Workspace {
             }
         }
         warned[heard..].to_vec()
+    }
+
+    /// Tells the user each of these once.
+    pub fn warn(&self, warnings: impl IntoIterator<Item = String>) -> Result<()> {
+        let mut unheard = self.unheard(warnings).into_iter();
+        unheard.try_for_each(|warning| self.journal.notice(Severity::Warning, warning))
     }
 
     pub fn warn_of_guarded_changes(&self) -> Result<()> {

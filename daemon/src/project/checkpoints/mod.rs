@@ -1,234 +1,324 @@
-//! Snapshots of a project's files, as trees in a private git directory that its sessions share.
-//!
-//! mm lists the files itself and hands git the list. Git so never opens the user's repository or a
-//! nested one, whose configuration could run commands.
+//! Copies of what each call changes, for undo, redo and diff. A project's sessions share them.
 
+mod diff;
+mod format1;
 mod git;
-mod prune;
+mod history;
+mod objects;
+mod recorder;
+mod restore;
+mod snapshot;
+mod state;
 mod survey;
-mod undo;
+mod vault;
 
 use std::{
     collections::HashMap,
-    fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::{self, Arc, OnceLock, Weak},
-    time::SystemTime,
+    sync::{Arc, OnceLock, Weak},
 };
 
-use anyhow::ensure;
+use mm_proto::paths::Paths;
 use tokio::{sync::Mutex, task::spawn_blocking};
 use uuid::Uuid;
 
 use self::{
-    git::Git,
-    survey::{Notes, Survey},
+    recorder::Recorder,
+    restore::Plan,
+    state::{Name, Record, State},
+    survey::TooLarge,
+    vault::Vault,
 };
-use crate::{config::Environment, path};
+use crate::{
+    clip::some_names,
+    config::Environment,
+    event::Undone,
+    ledger::{Source, StartedCall, Step},
+    path,
+};
 
-const MAX_DIFF_BYTES: usize = 2 << 20;
-const MAX_PATCH_BYTES: usize = 48 << 20;
-
-/// The git directories of all projects.
-pub struct Repositories {
-    data: PathBuf,
-    locks: sync::Mutex<HashMap<PathBuf, Weak<Mutex<()>>>>,
+/// The checkpoints of all projects.
+pub struct Vaults {
+    root: PathBuf,
+    own: Arc<[PathBuf]>,
+    open: parking_lot::Mutex<HashMap<PathBuf, Weak<Mutex<Shared>>>>,
 }
 
 /// One session's.
 pub struct Checkpoints {
-    data: PathBuf,
-    repository: PathBuf,
-    /// Holds a file for each tree that the session needs, named by the tree's id.
-    notes: PathBuf,
-    directory: PathBuf,
-    /// Set once, so that a huge directory is not walked at every turn.
-    too_large: OnceLock<Off>,
-    /// Held while the repository changes.
-    lock: Arc<Mutex<()>>,
+    shared: Arc<Mutex<Shared>>,
+    session: Arc<str>,
+    /// Set once, so that a huge directory is not walked for every command.
+    too_large: OnceLock<TooLarge>,
 }
 
-pub struct Saved {
-    /// The id of the state.
-    pub tree: String,
-    /// For the user, if much is missing from it.
-    pub warning: Option<String>,
+struct Shared {
+    vault: Vault,
+    recorder: Recorder,
 }
 
-/// Why there is no checkpoint.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("checkpoints are off: {0}")]
-pub struct Off(String);
-
-/// Paths relative to the project.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Undone {
-    pub restored: Vec<String>,
-    /// Left alone, because they changed after the turn or may be older than it.
-    pub kept: Vec<String>,
+pub enum Coverage {
+    Covered,
+    /// Why undo cannot take the call back.
+    Uncovered(String),
 }
 
-impl Repositories {
-    pub fn new(data: &Path) -> Self {
+impl Vaults {
+    pub fn new(paths: &Paths) -> Self {
         Self {
-            data: data.into(),
-            locks: sync::Mutex::default(),
+            root: paths.data.join("checkpoints"),
+            own: [&paths.data, &paths.logs].map(|it| path::real(it)).into(),
+            open: parking_lot::Mutex::default(),
         }
     }
 
     pub fn checkpoints(&self, session: &str, directory: &Path) -> Checkpoints {
-        let root = self.data.join("checkpoints");
-        let project = Uuid::new_v5(&Uuid::NAMESPACE_URL, directory.as_os_str().as_bytes());
-        let (own, shared) = (root.join(session), root.join(project.to_string()));
-        // In stored format 1, a session has a repository to itself.
-        let (notes, repository) = match own.exists() {
-            true => (own.join("notes"), own),
-            false => (shared.join("notes").join(session), shared),
-        };
-        let mut locks = self.locks.lock().unwrap();
-        locks.retain(|_, lock| lock.strong_count() > 0);
-        let lock = locks
-            .get(&repository)
+        let mut open = self.open.lock();
+        open.retain(|_, shared| shared.strong_count() > 0);
+        let shared = open
+            .get(directory)
             .and_then(Weak::upgrade)
-            .unwrap_or_default();
-        locks.insert(repository.clone(), Arc::downgrade(&lock));
+            .unwrap_or_else(|| {
+                let id = Uuid::new_v5(&Uuid::NAMESPACE_URL, directory.as_os_str().as_bytes());
+                let vault = Vault::new(
+                    self.root.join(id.to_string()),
+                    path::real(directory),
+                    self.own.clone(),
+                );
+                let recorder = Recorder::default();
+                Arc::new(Mutex::new(Shared { vault, recorder }))
+            });
+        open.insert(directory.into(), Arc::downgrade(&shared));
         Checkpoints {
-            data: self.data.clone(),
-            repository,
-            notes,
-            directory: directory.into(),
+            shared,
+            session: session.into(),
             too_large: OnceLock::new(),
-            lock,
         }
     }
 }
 
 impl Checkpoints {
-    /// Saves the project as it is now. After a turn, `began` is the state and time that it began with.
-    pub async fn save(
+    /// Saves what a call is about to change: one file, or else the project.
+    pub async fn before_call(
         &self,
-        began: Option<(&str, SystemTime)>,
+        file: Option<PathBuf>,
         environment: &Environment,
-    ) -> Result<Saved, Off> {
-        let _lock = self.lock.lock().await;
-        let saved = async {
-            let git = self.git(environment)?;
-            let Some((before, time)) = began else {
-                return self.snapshot(&git, &[]).await;
-            };
-            let saved = self.snapshot(&git, &[before]).await?;
-            if saved.tree != before {
-                let file = self.notes.join(&saved.tree);
-                let mut notes = Notes::load(&file)?;
-                notes.moved_in = undo::moved_in(&git, (before, &saved.tree), time).await?;
-                notes.store(&file, &self.repository)?;
-            }
-            Ok(saved)
-        };
-        let saved = saved.await;
-        saved.map_err(|error| {
-            error
-                .downcast()
-                .unwrap_or_else(|error| Off(format!("{error:#}")))
+    ) -> anyhow::Result<Coverage> {
+        if let (None, Some(why)) = (&file, self.too_large.get()) {
+            return Ok(Coverage::Uncovered(why.to_string()));
+        }
+        let saved = self.with(
+            environment,
+            move |Shared { vault, recorder }, session, environment| {
+                match file {
+                    Some(file) => recorder.before_file(vault, session, &file, environment)?,
+                    None => {
+                        let found = vault.survey(environment)?;
+                        recorder.before_command(vault, session, found)?;
+                    }
+                }
+                Ok(Coverage::Covered)
+            },
+        );
+        saved.await.or_else(|error| {
+            let why: TooLarge = error.downcast()?;
+            Ok(Coverage::Uncovered(
+                self.too_large.get_or_init(|| why).to_string(),
+            ))
         })
     }
 
-    /// The changes between two saved states: a unified diff for people, or a patch with every byte.
+    /// Records what the call changed. Returns `None` if it changed nothing, else warnings for the user.
+    pub async fn after_call(
+        &self,
+        call: StartedCall,
+        environment: &Environment,
+    ) -> anyhow::Result<Option<Vec<String>>> {
+        self.with(
+            environment,
+            move |Shared { vault, recorder }, session, environment| {
+                let record = recorder.after(vault, session, call, environment)?;
+                Ok(record.map(|record| Vec::from_iter(unsaved_note(&record.unsaved))))
+            },
+        )
+        .await
+    }
+
+    /// Frees unneeded copies in the background.
+    pub fn tidy(&self, environment: &Environment) {
+        let (shared, environment) = (self.shared.clone(), environment.clone());
+        // The next time takes what this one leaves.
+        spawn_blocking(move || _ = shared.blocking_lock().vault.tidy(&environment));
+    }
+
     pub async fn diff(
         &self,
-        (before, after): (&str, &str),
+        sources: Vec<Source>,
         as_patch: bool,
         environment: &Environment,
     ) -> anyhow::Result<Vec<u8>> {
-        let (form, limit) = match as_patch {
-            true => ("--binary", MAX_PATCH_BYTES),
-            false => ("--patch", MAX_DIFF_BYTES),
-        };
-        let arguments = ["diff-tree", "-r", form, "--find-renames", before, after];
-        let mut diff = self
-            .git(environment)?
-            .output(&arguments, String::new(), limit + 1)
-            .await?;
-        if diff.len() > limit {
-            ensure!(!as_patch, "the patch is over {} MiB", limit >> 20);
-            diff.extend(format!("\n[The diff is cut at {} MiB.]\n", limit >> 20).bytes());
-        }
-        Ok(diff)
+        self.with(
+            environment,
+            move |Shared { vault, .. }, session, environment| {
+                let records = records(vault, session, &sources, environment)?;
+                diff::diff(&vault.git(environment)?, &records, as_patch)
+            },
+        )
+        .await
     }
 
-    /// Takes back the changes from `before` to `after`, in each file that is still as it was `after`.
-    pub async fn undo(
+    /// Takes a step back, and records that as a step of its own. After a failure, call it again.
+    pub async fn reverse(&self, step: Step, environment: &Environment) -> anyhow::Result<Undone> {
+        self.with(
+            environment,
+            move |Shared { vault, recorder }, session, environment| {
+                let records = records(vault, session, &step.sources, environment)?;
+                let unfinished = vault.record(session, step.event)?.unwrap_or_default();
+                let mut plan = Plan::new(&records, &unfinished.changes, &vault.camera())?;
+                let mut record = Record {
+                    changes: plan.changes.clone(),
+                    ..Record::default()
+                };
+                for earlier in &records {
+                    extend_new(&mut record.unsaved, &earlier.unsaved);
+                    extend_new(&mut record.notes, &earlier.notes);
+                }
+                vault.keep_record(session, step.event, &record)?;
+                plan.carry_out(&vault.camera())?;
+                record.changes.clone_from(&plan.changes);
+                vault.keep_record(session, step.event, &record)?;
+                recorder.disown(&record.changes, u64::MAX);
+                Ok(report(&step, &plan, record))
+            },
+        )
+        .await
+    }
+
+    /// Gives these to a fork too.
+    pub async fn share(&self, sources: Vec<Source>, fork: String) -> anyhow::Result<()> {
+        self.with(
+            &Environment::default(),
+            move |Shared { vault, .. }, session, _| {
+                for source in sources {
+                    let (folder, names): (fn(&Vault, &str) -> PathBuf, _) = match source {
+                        Source::Record(number) => (Vault::records, vec![number.to_string()]),
+                        Source::Trees(before, after) => {
+                            (Vault::notes, [before].into_iter().chain(after).collect())
+                        }
+                        Source::Uncovered(_) => continue,
+                    };
+                    for name in names
+                        .iter()
+                        .filter(|name| folder(vault, session).join(name).exists())
+                    {
+                        vault::share(
+                            &folder(vault, session).join(name),
+                            &folder(vault, &fork).join(name),
+                        )?;
+                    }
+                }
+                Ok(())
+            },
+        )
+        .await
+    }
+
+    pub async fn remove(&self) -> anyhow::Result<()> {
+        self.with(
+            &Environment::default(),
+            |Shared { vault, recorder }, session, _| {
+                recorder.forget(session);
+                vault.remove(session)
+            },
+        )
+        .await
+    }
+
+    /// The work runs to its end even if the future is dropped, and the next waits for it.
+    async fn with<T: Send + 'static>(
         &self,
-        (before, after): (&str, &str),
         environment: &Environment,
-    ) -> anyhow::Result<Undone> {
-        let _lock = self.lock.lock().await;
-        let git = self.git(environment)?;
-        let notes = Notes::load(&self.notes.join(before))?;
-        let moved_in = Notes::load(&self.notes.join(after))?.moved_in;
-        let now = self.snapshot(&git, &[before, after]).await?.tree;
-        undo::undo(&git, &notes, &moved_in, [before, after, &now]).await
+        work: impl FnOnce(&mut Shared, &str, &Environment) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let mut shared = self.shared.clone().lock_owned().await;
+        let (session, environment) = (self.session.clone(), environment.clone());
+        spawn_blocking(move || work(&mut shared, &session, &environment)).await?
     }
+}
 
-    fn git(&self, environment: &Environment) -> anyhow::Result<Git> {
-        Git::open(&self.repository, &path::real(&self.directory), environment)
+fn records(
+    vault: &mut Vault,
+    session: &str,
+    sources: &[Source],
+    environment: &Environment,
+) -> anyhow::Result<Vec<Record>> {
+    let uncovered =
+        |why: &str| Record::note(format!("Undo does not cover all of this turn: {why}."));
+    let record = |source: &Source| match source {
+        Source::Record(number) => Ok(vault
+            .record(session, *number)?
+            .unwrap_or_else(|| uncovered("its checkpoint is gone"))),
+        Source::Uncovered(why) => Ok(uncovered(why)),
+        Source::Trees(before, _) if !vault.notes(session).join(before).exists() => {
+            Ok(uncovered("its checkpoint is gone"))
+        }
+        Source::Trees(before, after) => {
+            let now = after
+                .is_none()
+                .then(|| vault.survey(environment).unwrap_or_default());
+            let saved = now
+                .into_iter()
+                .flatten()
+                .filter(|(_, (_, it))| *it == survey::Treatment::Save);
+            let tools = (&vault.git(environment)?, &vault.camera());
+            let trees = (&**before, after.as_deref());
+            format1::record(
+                tools,
+                &vault.notes(session),
+                trees,
+                saved.map(|(name, _)| name),
+            )
+        }
+    };
+    sources.iter().map(record).collect()
+}
+
+fn report(step: &Step, plan: &Plan, record: Record) -> Undone {
+    let shown = |names: &[Name]| names.iter().map(Name::shown).collect::<Vec<_>>();
+    let mut undone = Undone {
+        turn: step.turn,
+        kept: shown(&plan.kept),
+        notes: record.notes,
+        record: Some(step.event),
+        ..Undone::default()
+    };
+    for change in plan.changes.iter().filter(|change| change.is_of_a_file()) {
+        match change.after {
+            State::Absent => undone.deleted.push(change.name.shown()),
+            _ => undone.restored.push(change.name.shown()),
+        }
     }
-
-    /// The files of the `earlier` states are saved even if they are now ignored, or the project has
-    /// outgrown the limit. Otherwise they would look deleted.
-    async fn snapshot(&self, git: &Git, earlier: &[&str]) -> anyhow::Result<Saved> {
-        if let (Some(off), []) = (self.too_large.get(), earlier) {
-            return Err(off.clone().into());
-        }
-        path::create_private(&self.notes)?;
-        let mut carried = Vec::new();
-        for tree in earlier {
-            carried.extend(
-                git.names(&["ls-tree", "-r", "-z", "--name-only", tree])
-                    .await?,
-            );
-        }
-        let (data, project) = (path::real(&self.data), git.project.clone());
-        let begins = earlier.is_empty();
-        let survey = spawn_blocking(move || {
-            let mut survey = Survey::take(&project, data, &carried);
-            if begins {
-                survey.note_unsaved(&project);
-            }
-            survey
-        });
-        let (survey, indexed) = tokio::join!(survey, git.names(&["ls-files", "-z"]));
-        let survey = survey?;
-        if let (Some(excess), []) = (&survey.excess, earlier) {
-            return Err(self
-                .too_large
-                .get_or_init(|| Off(excess.clone()))
-                .clone()
-                .into());
-        }
-
-        // A save that was dropped half-way leaves its lock behind.
-        _ = fs::remove_file(self.repository.join("index.lock"));
-        let mut gone = indexed?;
-        gone.retain(|name| !survey.files.contains(name));
-        if !gone.is_empty() {
-            let remove = ["update-index", "--force-remove", "-z", "--stdin"];
-            git.run(&remove, gone.iter().map(String::as_str)).await?;
-        }
-        let add = ["update-index", "--add", "--remove", "-z", "--stdin"];
-        // Git puts each new name into a sorted list, which is cheap only at its end.
-        let mut files: Vec<_> = survey.files.iter().map(String::as_str).collect();
-        files.sort_unstable();
-        git.run(&add, files).await?;
-        let tree = git.run(&["write-tree"], []).await?.trim().to_owned();
-        let (file, warning) = (self.notes.join(&tree), survey.warning());
-        // A later state must not replace what is noted of the same tree at the start of a turn.
-        match earlier {
-            [] => survey.notes.store(&file, &self.repository)?,
-            _ if file.exists() => {}
-            _ => Notes::default().store(&file, &self.repository)?,
-        }
-        Ok(Saved { tree, warning })
+    undone.notes.extend(unsaved_note(&record.unsaved));
+    if !plan.partly.is_empty() {
+        let names = some_names(&shown(&plan.partly));
+        undone.notes.push(format!(
+            "Only the turn's later changes to {names} were taken back, since the earlier ones are mixed with work that mm cannot restore. `mm diff --turn {}` shows them.",
+            step.turn
+        ));
     }
+    undone
+}
+
+fn unsaved_note(names: &[String]) -> Option<String> {
+    let names = some_names(names);
+    (!names.is_empty()).then(|| {
+        format!("Undo cannot take back the changes to {names}: large files, credentials, and build and dependency directories are not saved.")
+    })
+}
+
+fn extend_new(all: &mut Vec<String>, more: &[String]) {
+    all.extend_from_slice(more);
+    all.sort();
+    all.dedup();
 }

@@ -1,188 +1,193 @@
-//! Lists the files that a checkpoint saves, and notes what a git tree cannot hold.
+//! Lists what a command could change, and decides which of it is worth saving.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     fs::{self, Metadata},
-    io::Write,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{LazyLock, Mutex},
 };
 
-use anyhow::Context;
 use ignore::WalkState;
-use rustix::fs::{Access, access};
-use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
+use parking_lot::Mutex;
 
+use super::state::Name;
 use crate::path;
 
-const MAX_ENTRIES: usize = 20_000;
-const MAX_TOTAL_BYTES: u64 = 256 << 20;
-const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_ENTRIES: usize = 100_000;
+const MAX_IGNORED_ENTRIES: usize = 10_000;
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_IGNORED_BYTES: u64 = 64 << 20;
 
-static USER: LazyLock<u32> = LazyLock::new(|| rustix::process::geteuid().as_raw());
+/// Ignored directories of these names hold what a build or a package manager makes again.
+const GENERATED: [&str; 24] = [
+    ".angular",
+    ".build",
+    ".dart_tool",
+    ".gradle",
+    ".next",
+    ".nuxt",
+    ".svelte-kit",
+    ".terraform",
+    ".tox",
+    ".turbo",
+    ".venv",
+    ".zig-cache",
+    "Pods",
+    "_build",
+    "bower_components",
+    "build",
+    "coverage",
+    "deps",
+    "dist",
+    "node_modules",
+    "obj",
+    "target",
+    "vendor",
+    "venv",
+];
 
-#[derive(Default)]
-pub struct Survey {
-    pub files: HashSet<String>,
-    /// Set if the project is over the limit. `files` then has only those that were carried.
-    pub excess: Option<String>,
-    pub notes: Notes,
-    entries: usize,
-    bytes: u64,
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the project holds over 100,000 files and directories that .gitignore does not exclude")]
+pub struct TooLarge;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Treatment {
+    Save,
+    /// Only a change to it is noticed. A directory is not entered.
+    Watch,
+    /// A directory that changes all the time, so that only its removal is worth a word.
+    WatchPresence,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct Notes {
-    /// Files and directories that were there but not saved. Without this, one that a turn stops
-    /// ignoring would look new, and undo would delete it.
-    unsaved: BTreeSet<String>,
-    /// The permissions of every directory.
-    pub directories: BTreeMap<String, u32>,
-    /// The permissions of files, other than the two that git knows.
-    pub modes: BTreeMap<String, u32>,
-    /// Of a state that a turn ended with: files that it seems to have moved in from where nothing
-    /// was saved, and which may so be the only copy.
-    #[serde(default)]
-    pub moved_in: BTreeSet<String>,
+pub type Found = BTreeMap<Name, (Metadata, Treatment)>;
+
+pub struct Survey<'a> {
+    pub project: &'a Path,
+    /// mm's own directories.
+    pub own: &'a [PathBuf],
+    pub credentials: &'a [PathBuf],
 }
 
-impl Survey {
-    pub fn take(project: &Path, data: PathBuf, carried: &[String]) -> Self {
-        let survey = Mutex::new(Self::default());
-        path::walk(project, vec![data]).build_parallel().run(|| {
+type Listing = Vec<(PathBuf, Metadata)>;
+
+impl Survey<'_> {
+    /// `tracked` names the files of the user's repository, which count even in an ignored directory.
+    pub fn take(&self, tracked: impl FnOnce() -> Vec<Name>) -> Result<Found, TooLarge> {
+        let mut visible = self.visible()?;
+        let mut found = Found::new();
+        let ignored = self.ignored(&visible, &mut found);
+        if found.keys().any(|name| !path::is_in_git(name.as_path())) {
+            let is_hidden = |name: &Name| name.parents().any(|it| found.contains_key(&it));
+            let files = tracked().into_iter().filter(is_hidden);
+            let files = files.map(|name| name.within(self.project));
+            let files = files.filter(|file| !self.is_credential(file) && path::is_direct(file));
+            visible.extend(files.filter_map(with_metadata));
+        }
+        self.admit(visible, MAX_BYTES, &mut found);
+        self.admit(ignored, MAX_IGNORED_BYTES, &mut found);
+        Ok(found)
+    }
+
+    pub fn is_credential(&self, entry: &Path) -> bool {
+        self.credentials.iter().any(|it| entry.starts_with(it))
+    }
+
+    /// What `.gitignore` lets through.
+    fn visible(&self) -> Result<Listing, TooLarge> {
+        let listing = Mutex::new(Vec::new());
+        let excluded = self.credentials.iter().chain(self.own);
+        let excluded = excluded.filter(|it| it.starts_with(self.project)).cloned();
+        let walk = path::walk(self.project, excluded.collect());
+        walk.build_parallel().run(|| {
             Box::new(|entry| {
-                let found = entry
-                    .ok()
-                    .and_then(|entry| Found::at(entry.path(), project));
-                let mut survey = survey.lock().unwrap();
-                survey.add(found);
-                if survey.is_over_limit() {
-                    WalkState::Quit
-                } else {
-                    WalkState::Continue
+                let entry = entry.ok().and_then(|it| with_metadata(it.into_path()));
+                let mut listing = listing.lock();
+                listing.extend(entry);
+                match listing.len() > MAX_ENTRIES {
+                    true => WalkState::Quit,
+                    false => WalkState::Continue,
                 }
             })
         });
-        let mut survey = survey.into_inner().unwrap();
-        if survey.is_over_limit() {
-            let project = project.display();
-            survey = Self::default();
-            survey.excess = Some(format!(
-                "{project} holds over 20,000 files or 256 MiB that .gitignore does not exclude"
-            ));
-        }
-        for name in carried {
-            if !survey.files.contains(name) {
-                let file = project.join(name);
-                let is_direct = file
-                    .parent()
-                    .is_some_and(|parent| path::real(parent) == parent);
-                survey.add(Found::at(&file, project).filter(|_| is_direct));
+        let listing = listing.into_inner();
+        (listing.len() <= MAX_ENTRIES)
+            .then_some(listing)
+            .ok_or(TooLarge)
+    }
+
+    /// The rest, level by level while there is room. Directories that stay closed go into `found`.
+    fn ignored(&self, visible: &Listing, found: &mut Found) -> Listing {
+        let known: HashSet<_> = visible.iter().map(|(entry, _)| entry.as_os_str()).collect();
+        let directories = visible.iter().filter(|(_, metadata)| metadata.is_dir());
+        let mut level: Vec<_> = directories.flat_map(|(it, _)| children(it)).collect();
+        level.retain(|entry| !known.contains(entry.as_os_str()));
+        let mut listing = Vec::new();
+        let mut room = MAX_IGNORED_ENTRIES;
+        while !level.is_empty() {
+            level.sort();
+            level.retain(|entry| !self.own.contains(entry));
+            for (entry, metadata) in std::mem::take(&mut level)
+                .into_iter()
+                .filter_map(with_metadata)
+            {
+                let mut treatment = self.treatment(&entry, &metadata);
+                if treatment == Treatment::Save && metadata.is_dir() {
+                    let inside: Vec<_> = children(&entry).take(room + 1).collect();
+                    match room.checked_sub(inside.len()) {
+                        Some(left) => {
+                            room = left;
+                            level.extend(inside);
+                        }
+                        None => treatment = Treatment::Watch,
+                    }
+                }
+                match treatment {
+                    Treatment::Save => listing.push((entry, metadata)),
+                    _ => _ = found.insert(Name::of(&entry, self.project), (metadata, treatment)),
+                }
             }
         }
-        survey
+        listing
     }
 
-    /// Completes the notes, for a state that a turn begins with.
-    pub fn note_unsaved(&mut self, project: &Path) {
-        let Notes {
-            directories,
-            unsaved,
-            ..
-        } = &mut self.notes;
-        for directory in directories.keys() {
-            let entries = fs::read_dir(project.join(directory))
-                .into_iter()
-                .flatten()
-                .flatten();
-            let names = entries.map(|entry| match &**directory {
-                "." => entry.file_name().display().to_string(),
-                _ => format!("{directory}/{}", entry.file_name().display()),
-            });
-            unsaved.extend(
-                names.filter(|name| !self.files.contains(name) && !directories.contains_key(name)),
-            );
+    fn treatment(&self, ignored: &Path, metadata: &Metadata) -> Treatment {
+        let name = ignored.file_name().unwrap_or_default();
+        let holds = |marker| ignored.join(marker).exists();
+        match () {
+            () if self.credentials.iter().any(|it| it == ignored) => Treatment::Watch,
+            () if !metadata.is_dir() => Treatment::Save,
+            () if name == ".git" || name == "__pycache__" || holds("CACHEDIR.TAG") => {
+                Treatment::WatchPresence
+            }
+            () if GENERATED.iter().any(|it| name == *it) || holds("pyvenv.cfg") => Treatment::Watch,
+            () => Treatment::Save,
         }
     }
 
-    pub fn warning(&self) -> Option<String> {
-        if let Some(excess) = &self.excess {
-            return Some(format!(
-                "undo will leave this turn's new files, since {excess}"
-            ));
+    /// The smallest files get the room first.
+    fn admit(&self, mut listing: Listing, mut room: u64, found: &mut Found) {
+        let bytes = |metadata: &Metadata| u64::from(metadata.is_file()) * metadata.len();
+        if listing.iter().map(|(_, it)| bytes(it)).sum::<u64>() > room {
+            listing.sort_by(|(a, one), (b, other)| (bytes(one), a).cmp(&(bytes(other), b)));
         }
-        let is_blind =
-            self.files.is_empty() && self.notes.unsaved.iter().any(|name| name != ".git");
-        is_blind.then(|| {
-            "undo cannot restore any file here: each is ignored by git, or too large".into()
-        })
-    }
-
-    fn is_over_limit(&self) -> bool {
-        self.entries > MAX_ENTRIES || self.bytes > MAX_TOTAL_BYTES
-    }
-
-    fn add(&mut self, found: Option<Found>) {
-        self.entries += 1;
-        let Some(Found { name, metadata }) = found else {
-            return;
-        };
-        let mode = metadata.mode() & 0o777;
-        if metadata.is_dir() {
-            self.notes.directories.insert(name, mode);
-            return;
+        for (entry, metadata) in listing.into_iter().filter(|(it, _)| it != self.project) {
+            let mut treatment = Treatment::Watch;
+            if bytes(&metadata) <= room.min(MAX_FILE_BYTES) {
+                room -= bytes(&metadata);
+                treatment = Treatment::Save;
+            }
+            found.insert(Name::of(&entry, self.project), (metadata, treatment));
         }
-        if metadata.is_file() && !matches!(mode, 0o644 | 0o755) {
-            self.notes.modes.insert(name.clone(), mode);
-        }
-        self.bytes += metadata.len();
-        self.files.insert(name);
     }
 }
 
-/// A directory, link or file that can be saved.
-struct Found {
-    name: String,
-    metadata: Metadata,
+fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
 }
 
-impl Found {
-    fn at(entry: &Path, project: &Path) -> Option<Self> {
-        let metadata = fs::symlink_metadata(entry.to_str()?).ok()?;
-        let fits = metadata.is_dir() || metadata.is_file() && metadata.len() <= MAX_FILE_BYTES;
-        // Most files are the user's own, which spares a system call for each.
-        let is_readable = || {
-            metadata.uid() == *USER && metadata.mode() & 0o400 != 0
-                || access(entry, Access::READ_OK).is_ok()
-        };
-        let name = path::shown(entry, project);
-        (metadata.is_symlink() || fits && is_readable()).then_some(Self { name, metadata })
-    }
-}
-
-impl Notes {
-    pub fn load(file: &Path) -> anyhow::Result<Self> {
-        let json = fs::read(file).context("the checkpoint is gone")?;
-        Ok(serde_json::from_slice(&json)?)
-    }
-
-    /// States that differ only in unsaved files share a tree, so those add up.
-    pub fn store(mut self, file: &Path, repository: &Path) -> anyhow::Result<()> {
-        if let Ok(mut earlier) = Self::load(file) {
-            self.unsaved.append(&mut earlier.unsaved);
-            self.moved_in.append(&mut earlier.moved_in);
-        }
-        // Not beside it, where every name is taken for a tree's.
-        let mut draft = NamedTempFile::new_in(repository)?;
-        draft.write_all(&serde_json::to_vec(&self)?)?;
-        draft.persist(file)?;
-        Ok(())
-    }
-
-    pub fn was_unsaved(&self, file: &str) -> bool {
-        let mut paths = Path::new(file).ancestors().filter_map(Path::to_str);
-        paths.any(|path| self.unsaved.contains(path))
-    }
+/// Sockets, pipes and devices have no content to lose.
+fn with_metadata(entry: PathBuf) -> Option<(PathBuf, Metadata)> {
+    let metadata = entry.symlink_metadata().ok()?;
+    (metadata.is_file() || metadata.is_dir() || metadata.is_symlink()).then_some((entry, metadata))
 }

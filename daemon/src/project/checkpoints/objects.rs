@@ -1,0 +1,70 @@
+//! Contents, stored once each as git's loose objects, so that git can show their differences.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Write},
+    path::PathBuf,
+};
+
+use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
+use serde::{Deserialize, Serialize};
+use sha1::{Digest, Sha1};
+use tempfile::NamedTempFile;
+
+use crate::path;
+
+/// An object's SHA-1, in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Id(pub String);
+
+pub struct Objects(pub PathBuf);
+
+impl Objects {
+    pub fn save(&self, content: &[u8]) -> io::Result<Id> {
+        let header = format!("blob {}\0", content.len());
+        let hash = Sha1::new_with_prefix(&header).chain_update(content);
+        let id = Id(format!("{:x}", hash.finalize()));
+        let file = self.file(&id);
+        // A power cut can leave an empty one.
+        if !fs::metadata(&file).is_ok_and(|file| file.len() > 0) {
+            let folder = file.parent().expect("it is in a folder");
+            path::create_private(folder)?;
+            let mut draft = ZlibEncoder::new(NamedTempFile::new_in(folder)?, Compression::fast());
+            draft.write_all(header.as_bytes())?;
+            draft.write_all(content)?;
+            draft.finish()?.persist(file)?;
+        }
+        Ok(id)
+    }
+
+    /// For a copy that must be on the disk before its original is replaced.
+    pub fn flush(&self, id: &Id) -> io::Result<()> {
+        File::open(self.file(id))?.sync_all()
+    }
+
+    pub fn open(&self, id: &Id) -> io::Result<impl BufRead + use<>> {
+        let mut content = BufReader::new(ZlibDecoder::new(File::open(self.file(id))?));
+        match content.skip_until(0)? {
+            0 => Err(io::Error::other("its saved copy is damaged")),
+            _ => Ok(content),
+        }
+    }
+
+    pub fn keep_only(&self, needed: &HashSet<Id>) -> io::Result<()> {
+        for object in path::entries(&self.0)
+            .iter()
+            .flat_map(|folder| path::entries(folder))
+        {
+            if !needed.contains(&Id(path::shown(&object, &self.0).replace('/', ""))) {
+                fs::remove_file(object)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&self, Id(id): &Id) -> PathBuf {
+        let (folder, name) = id.split_at_checked(2).unwrap_or_default();
+        self.0.join(folder).join(name)
+    }
+}
