@@ -92,6 +92,10 @@ impl Sessions {
             copy.end_turn(turn, Outcome::Withdrawn, "left with the original".into())?;
         }
         copy.append_to(0, Event::Forked)?;
+        self.services
+            .tools
+            .fork(&row.id, &copy.id)
+            .map_err(|error| Error::Storage(error.to_string()))?;
         let sources = copy.read(|state| state.ledger.changes.sources());
         let shared = source
             .workspace

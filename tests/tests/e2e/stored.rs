@@ -32,3 +32,45 @@ async fn format_1() {
         assert_eq!(request[key].to_string(), then[key].to_string());
     }
 }
+
+#[tokio::test]
+async fn make_fixture() {
+    use crate::scenario::bash;
+    use mm_proto::v1::Decision;
+    use mm_tests::{call, json, text};
+    let fx = Fixture::new();
+    fx.write("mm.yaml", "max_commands: 7\n");
+    fx.write("a.txt", "one\n");
+    fx.write("dir/private", "secret words\n");
+    fx.command("chmod")
+        .args(["600", "dir/private"])
+        .status()
+        .unwrap();
+    fx.mm(["trust"]).await.success();
+    let session = fx.session("kept").await;
+    fx.server.script([
+        call("read", json!({"path": "a.txt"})),
+        call("edit", json!({"path": "a.txt", "old": "one", "new": "two"})),
+        text("Edited."),
+    ]);
+    let turn = session.ask("Edit a.txt").await;
+    let approval = session.follow().await.approval().await.0;
+    session.approve(approval, Decision::Always).await.unwrap();
+    session.finish(turn).await.completed();
+    for command in [
+        "echo undone > gone",
+        "rm -r dir; mkdir -p new/deep; echo made > new/deep/file; echo three > a.txt",
+    ] {
+        fx.server.script([bash(command), text("Ran.")]);
+        fx.mm(["ask", "-s", "kept", "--mode", "full", "Run it"])
+            .await
+            .success();
+        if command.contains("gone") {
+            session.undo().await.unwrap();
+        }
+    }
+    let request = fx.mm(["request", "kept"]).await.success().stdout.clone();
+    fx.write("../request.json", request);
+    fx.terminate().await;
+    fx.command("sh").args(["-ec", "cd ..; cp -a home/.local/share/mm data; rm -f data/mmd.*; tar --owner 0 --group 0 --numeric-owner -czf /tmp/wt/lead/tests/databases/format-1-data.tar.gz data project request.json"]).status().unwrap();
+}

@@ -1,8 +1,15 @@
 //! Checkpoints, `mm diff` and `mm undo`.
 
-use std::fs::{self, File};
+mod others;
+mod random;
+mod reach;
 
-use mm_tests::{Gate, assert_contains, assert_lacks, binary, call, eventually, json, text};
+use std::fs;
+
+use mm_proto::v1::{RedoRequest, Undone};
+use mm_tests::{
+    Gate, Session, assert_contains, assert_lacks, binary, call, eventually, json, text,
+};
 
 use super::Agent;
 
@@ -10,6 +17,30 @@ use super::Agent;
 const SNAPSHOT: &str = "find . | sort; find . -type l; \
                         find . -exec ls -ld {} + | cut -c1-10 | sort; \
                         find . -type f -exec cksum {} + | sort";
+
+async fn redo(session: &Session) -> Result<Undone, tonic::Status> {
+    let request = RedoRequest {
+        session: session.id.clone(),
+        caller: session.caller(),
+    };
+    Ok(session
+        .rpc()
+        .redo(request)
+        .await?
+        .into_inner()
+        .redone
+        .unwrap())
+}
+
+/// All that the checkpoints hold.
+fn saved_contents(agent: &Agent) -> String {
+    agent.shell(
+        r#"git init -q --bare "$TMPDIR/reader"
+        for objects in "$XDG_DATA_HOME"/mm/checkpoints/*/objects; do
+            GIT_OBJECT_DIRECTORY=$objects git -C "$TMPDIR/reader" cat-file --batch-all-objects --batch=@
+        done | tr -cd '[:print:]'"#,
+    )
+}
 
 #[tokio::test]
 async fn undo_restores_what_a_command_changed_and_tells_the_model() {
@@ -67,26 +98,6 @@ async fn undo_keeps_what_the_user_changed_afterwards() {
 }
 
 #[tokio::test]
-async fn undo_never_deletes_a_file_that_only_looks_new() {
-    let agent = Agent::new("full").await;
-    let fx = &agent.fx;
-    fx.write(".gitignore", ".env\ndata/\n");
-    fx.write(".env", "precious");
-    fx.write("data/deep/file", "precious");
-    File::create(fx.project.join("large"))
-        .unwrap()
-        .set_len(9 << 20)
-        .unwrap();
-    agent.bash("rm .gitignore; echo small > large").await.ok();
-
-    let undone = agent.session.undo().await.unwrap();
-
-    assert_eq!(undone.restored, [".gitignore"]);
-    assert_eq!(undone.kept, [".env", "data/deep/file", "large"]);
-    assert_eq!(fx.read(".env"), "precious");
-}
-
-#[tokio::test]
 async fn undo_restores_a_file_that_the_turn_changed_and_then_ignored() {
     let agent = Agent::new("full").await;
     agent.fx.write("a", "old");
@@ -131,22 +142,13 @@ async fn a_checkpoint_runs_nothing_that_the_project_chose() {
         .unwrap();
     *path = format!("{}:{path}", trap.parent().unwrap().display());
 
-    agent.write("a", "text").await.ok();
+    agent.shell("mkdir dist; echo dist > .gitignore; git -c core.fsmonitor= -c filter.trap.clean= add .gitignore");
 
-    assert_eq!(agent.session.undo().await.unwrap().restored, ["a"]);
+    agent.bash("echo text > a").await.ok();
+    agent.fx.mm(["diff", "work"]).await.success();
+
+    assert_eq!(agent.session.undo().await.unwrap().deleted, ["a"]);
     assert!(!agent.fx.exists("sprung"));
-}
-
-#[tokio::test]
-async fn a_huge_directory_says_that_checkpoints_are_off() {
-    let agent = Agent::new("full").await;
-    for name in 0..40 {
-        let sparse = File::create(agent.fx.project.join(name.to_string())).unwrap();
-        sparse.set_len(8 << 20).unwrap();
-    }
-    let used = agent.write("a", "text").await;
-    used.ok();
-    assert_contains!(used.0.notice_text(), "checkpoints are off");
 }
 
 #[tokio::test]
@@ -162,12 +164,11 @@ async fn after_a_crash_undo_does_not_take_back_the_turn_before() {
     fx.kill().await;
     fx.start().await;
 
-    assert_contains!(agent.session.undo().await.unwrap_err().message(), "mm diff");
-
-    assert!(fx.exists("first"));
     let diff = fx.mm(["diff", "work"]).await.success().stdout.clone();
     assert_contains!(diff, "+bad");
     assert_lacks!(diff, "good");
+    assert_eq!(agent.session.undo().await.unwrap().deleted, ["second"]);
+    assert!(fx.exists("first"));
 }
 
 #[tokio::test]
@@ -189,24 +190,13 @@ async fn undo_keeps_a_file_that_was_moved_in_but_takes_back_a_rename() {
     agent.session.undo().await.unwrap();
     let undone = agent.session.undo().await.unwrap();
 
-    assert_eq!(undone.kept, ["app.env", "inside", "replaced"]);
-    assert_eq!(undone.restored, ["renamed", "saved"]);
-    assert_eq!(fx.read("app.env"), ".env");
+    assert_eq!(undone.kept, ["inside", "replaced"]);
+    assert_eq!(undone.restored, [".env", "saved"]);
+    assert_eq!(undone.deleted, ["app.env", "renamed"]);
 }
 
 #[tokio::test]
-async fn a_turn_that_outgrows_the_limit_can_still_be_undone() {
-    let agent = Agent::new("full").await;
-    agent.fx.write("a", "old");
-    let command =
-        "echo new > a; for n in $(seq 40); do dd of=$n bs=1024 seek=8192 < /dev/null; done";
-    assert_contains!(agent.bash(command).await.0.notice_text(), "undo will leave");
-    assert_eq!(agent.session.undo().await.unwrap().restored, ["a"]);
-    assert_eq!(agent.fx.read("a"), "old");
-}
-
-#[tokio::test]
-async fn a_file_that_an_earlier_turn_ignored_is_saved_no_longer() {
+async fn a_diff_leaves_out_files_that_hold_secrets() {
     let agent = Agent::new("full").await;
     agent.fx.write(".env", "old");
     agent.bash("echo .env > .gitignore").await.ok();
@@ -243,10 +233,7 @@ async fn sessions_share_one_copy_of_the_project_and_keep_only_what_turns_changed
     let first = Agent::new("full").await;
     let fx = &first.fx;
     fx.server.allow_any_prefix();
-    let saved = || {
-        first.shell(r#"for repository in "$XDG_DATA_HOME"/mm/checkpoints/*; do
-        git --git-dir "$repository" cat-file --batch-all-objects --batch=@ | tr -cd '[:print:]'; done"#)
-    };
+    let saved = || saved_contents(&first);
     let run = async |session, command| {
         fx.server
             .script([call("bash", json!({"command": command})), text("Done.")]);
@@ -267,23 +254,4 @@ async fn sessions_share_one_copy_of_the_project_and_keep_only_what_turns_changed
     assert_lacks!(saved(), "quince");
     first.session.undo().await.unwrap();
     assert_eq!(fx.read("a"), "banana");
-}
-
-#[tokio::test]
-async fn checkpoints_in_a_repository_of_the_sessions_own_still_work() {
-    let agent = Agent::new("full").await;
-    agent.fx.write("a", "old");
-    agent.write("a", "new").await.ok();
-    agent.fx.terminate().await;
-    let id = &agent.session.id;
-    agent.shell(&format!(
-        "cd \"$XDG_DATA_HOME\"/mm/checkpoints; mv * {id}; cd {id}/notes; mv {id}/* .; rmdir {id}"
-    ));
-    agent.fx.start().await;
-
-    agent.session.undo().await.unwrap();
-
-    assert_eq!(agent.fx.read("a"), "old");
-    agent.session.delete().await;
-    assert_eq!(agent.shell("ls \"$XDG_DATA_HOME\"/mm/checkpoints"), "");
 }
