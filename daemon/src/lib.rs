@@ -1,7 +1,6 @@
 //! The daemon behind `mm`: all state and all logic. `docs/architecture.md` is the map.
 
 mod api;
-mod arguments;
 mod atomic;
 mod backend;
 mod calls;

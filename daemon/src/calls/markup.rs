@@ -10,9 +10,9 @@ use super::{
     normalise::{offered, typed},
     repair::{self, Strings},
 };
-use crate::{
+use crate::chat::{
+    ToolSpec,
     arguments::{Arguments, quoted},
-    chat::ToolSpec,
 };
 
 const HERMES: &str = "<tool_call>";

@@ -3,9 +3,9 @@
 use serde_json::{Value, value::RawValue};
 
 use super::repair;
-use crate::{
+use crate::chat::{
+    Call, ToolSpec,
     arguments::{self, Arguments, folded, is_among, is_integer, is_number, means},
-    chat::{Call, ToolSpec},
 };
 
 /// Names that models learnt elsewhere, as [`folded`] leaves them.

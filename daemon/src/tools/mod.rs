@@ -93,7 +93,7 @@ enum Work {
     Stop(i32),
     Read(read::Job),
     Change(change::Job),
-    Search(search::Job),
+    Search(Box<search::Job>),
     Mcp(mcp::Job),
     Refuse(anyhow::Error),
 }

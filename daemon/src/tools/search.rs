@@ -127,7 +127,7 @@ fn prepare(arguments: Arguments, workspace: &Workspace, scope: &Scope) -> anyhow
         may_write: false,
         approval: policy::for_file(Access::Read, &target, workspace, scope),
         path: Some(root),
-        work: Work::Search(job),
+        work: Work::Search(Box::new(job)),
     })
 }
 

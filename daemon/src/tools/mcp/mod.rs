@@ -13,8 +13,10 @@ use self::server::Listed;
 pub use self::server::Servers;
 use super::{Action, Output, Scope, Work, policy, workspace::Workspace};
 use crate::{
-    arguments::{Arguments, is_integer},
-    chat::{Call, ToolSpec},
+    chat::{
+        Call, ToolSpec,
+        arguments::{Arguments, is_integer},
+    },
     config::McpServer,
 };
 

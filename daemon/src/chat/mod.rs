@@ -1,5 +1,7 @@
 //! Messages, tools and token counts, as every part of the daemon speaks of them.
 
+pub mod arguments;
+
 use std::{fmt, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
