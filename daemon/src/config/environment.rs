@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::path;
+use crate::files::path;
 
 /// Held in memory only. It may hold keys, so it does not print them.
 #[derive(Clone, Default, PartialEq, Eq)]

@@ -11,8 +11,8 @@ use serde_yaml::Value;
 
 use super::{Environment, Layer};
 use crate::{
-    error::{Error, Result},
-    path,
+    core::error::{Error, Result},
+    files::path,
 };
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -212,7 +212,7 @@ fn fault(path: &Path, problem: impl std::fmt::Display) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Mode;
+    use crate::core::choice::Mode;
 
     fn check(text: &str) -> Result<Layer, String> {
         parse(Path::new("f"), text).map_err(|error| error.to_string())

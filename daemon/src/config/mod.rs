@@ -4,11 +4,12 @@ mod environment;
 mod file;
 mod scalar;
 mod schema;
+pub mod secrets;
 mod server;
 mod settings;
 
 pub use environment::Environment;
 pub use file::ProjectFile;
-pub use schema::{Gateway, Layer, McpServer, Mode, Sandbox};
+pub use schema::{Gateway, Layer, McpServer, Sandbox};
 pub use server::ServerSettings;
-pub use settings::{Choice, Settings, Trust};
+pub use settings::{Settings, Trust};

@@ -1,12 +1,13 @@
 //! The keys of `config.yaml` and `mm.yaml`. Their comments become the JSON Schema's descriptions.
 
-use std::{collections::BTreeMap, path::PathBuf, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::scalar;
+use crate::core::choice::Mode;
 
 /// Settings of mm.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -81,18 +82,6 @@ pub struct Layer {
     pub gateway: Option<Gateway>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// Reading and searching inside the project.
-    #[default]
-    Ask,
-    /// Also edits inside the project, and commands in a sandbox.
-    Auto,
-    /// Everything.
-    Full,
-}
-
 impl Layer {
     /// What the types alone do not rule out.
     pub(super) fn check(&self) -> Result<(), String> {
@@ -140,33 +129,6 @@ impl Layer {
             .values()
             .map(|server| server.api_key_env.as_deref());
         mcp.chain([self.api_key_env.as_deref(), gateway]).flatten()
-    }
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ask => "ask",
-            Self::Auto => "auto",
-            Self::Full => "full",
-        }
-    }
-}
-
-impl FromStr for Mode {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut modes = [Self::Ask, Self::Auto, Self::Full].into_iter();
-        let mode = modes.find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
-        mode.ok_or_else(|| format!("unknown mode {text:?}: use ask, auto or full"))
-    }
-}
-
-impl<'de> Deserialize<'de> for Mode {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let name = String::deserialize(deserializer)?;
-        name.parse().map_err(de::Error::custom)
     }
 }
 

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::Layer;
-use crate::provider::{self, Provider};
+use crate::core::provider::{self, Provider};
 
 #[derive(Clone, Default)]
 pub struct ServerSettings {

@@ -6,42 +6,16 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Environment, Gateway, Layer, McpServer, Mode, ProjectFile, Sandbox, ServerSettings, file,
+    Environment, Gateway, Layer, McpServer, ProjectFile, Sandbox, ServerSettings, file,
     server::Setter,
 };
-use crate::error::{Error, Result};
-
-/// The flags that pick a model. A session remembers them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Choice {
-    /// An empty name means no profile, not even the default one.
-    pub profile: Option<String>,
-    pub provider: Option<String>,
-    pub base_url: Option<String>,
-    pub model: Option<String>,
-}
-
-impl Choice {
-    /// A profile starts afresh, and another provider leaves the old one's URL and model behind.
-    pub fn overridden(&self, flags: &Self) -> Self {
-        let differs = |flag: &Option<_>, old| flag.is_some() && flag != old;
-        let mut choice = self.clone();
-        if differs(&flags.profile, &self.profile) {
-            choice = Self::default();
-        } else if self.provider.is_some() && differs(&flags.provider, &self.provider) {
-            (choice.base_url, choice.model) = (None, None);
-        }
-        replace(&mut choice.profile, &flags.profile);
-        replace(&mut choice.provider, &flags.provider);
-        replace(&mut choice.base_url, &flags.base_url);
-        replace(&mut choice.model, &flags.model);
-        choice
-    }
-}
+use crate::core::{
+    choice::{Choice, Mode},
+    error::{Error, Result},
+};
 
 /// Knows which project files the user has accepted.
 pub trait Trust {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use super::document::{self, Source};
-use crate::path;
+use crate::files::path;
 
 const PLACEHOLDER: &str = "$ARGUMENTS";
 

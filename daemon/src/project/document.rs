@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use crate::{path, secrets::has_secret_name};
+use crate::{config::secrets::has_secret_name, files::path};
 
 const MAX_BYTES: usize = 64 << 10;
 

@@ -6,7 +6,7 @@ use super::{
     document::{self, Source},
     skills,
 };
-use crate::path;
+use crate::files::path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instructions {

@@ -8,6 +8,5 @@ mod skills;
 
 pub use checkpoints::{Checkpoints, Coverage, Vaults};
 pub use commands::{commands, expand_command};
-pub use instructions::nested_instructions;
-pub use instructions::{Instructions, instructions};
+pub use instructions::{Instructions, instructions, nested_instructions};
 pub use skills::skill_directories;

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 
 use super::document::{self, Source};
-use crate::path;
+use crate::files::path;
 
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 

@@ -7,13 +7,18 @@ use tokio::sync::oneshot;
 
 use super::Session;
 use crate::{
-    backend::Load,
-    compaction::{self, Purpose},
-    config::{Choice, Environment},
-    context::Budget,
-    error::{Error, Result},
-    event::{Compacted, Event, Severity},
-    work::{Work, Workspace},
+    agent::{
+        compaction::{self, Purpose},
+        work::{Work, Workspace},
+    },
+    config::Environment,
+    core::{
+        choice::Choice,
+        context::Budget,
+        error::{Error, Result},
+        event::{Compacted, Event, Severity},
+    },
+    models::Load,
 };
 
 /// What a switch costs.
@@ -37,14 +42,14 @@ impl Session {
     pub async fn choose(&self, environment: &Environment, flags: &Choice) -> Result<()> {
         let (current, last) = self
             .workspace
-            .journal
-            .read(|state| (state.ledger.choice.clone(), state.ledger.last_setup.clone()));
+            .log
+            .read(|state| (state.turns.choice.clone(), state.turns.last_setup.clone()));
         let choice = current.overridden(flags);
         match last {
             _ if choice == current => Ok(()),
             Some(_) => self.switch(environment, flags, false).await.map(drop),
             None => {
-                self.call(|task| task.journal().append_to(0, Event::Chose(choice)).map(drop))
+                self.call(|task| task.log().append_to(0, Event::Chose(choice)).map(drop))
                     .await
             }
         }
@@ -57,15 +62,15 @@ impl Session {
         dry_run: bool,
     ) -> Result<Switch> {
         let workspace = self.workspace.clone();
-        let journal = &workspace.journal;
-        let choice = journal.read(|state| state.ledger.choice.overridden(flags));
+        let log = &workspace.log;
+        let choice = log.read(|state| state.turns.choice.overridden(flags));
         let settings = workspace
             .services
-            .settings(environment, &journal.directory, &choice)?;
+            .settings(environment, &log.directory, &choice)?;
         let work = Work::open(&workspace, &Arc::new(settings), Load::Never).await?;
         let (setup, warnings) = work.new_setup(work.tool_style()).await?;
 
-        let conversation = journal.conversation();
+        let conversation = log.conversation();
         let unchanged = conversation.setup() == Some(&setup);
         let tokens = conversation.with_setup(&setup).tokens();
         let too_small = work
@@ -82,20 +87,20 @@ impl Session {
         }
         let caller = environment.clone();
         let switching = async move {
-            let journal = &workspace.journal;
+            let log = &workspace.log;
             // The old model still has the history cached, and room for it.
             if too_small.is_some()
                 && let Err(error) = compact(&workspace, &caller, too_small, "").await
             {
-                journal.notice(Severity::Warning, error.to_string())?;
+                log.notice(Severity::Warning, error.to_string())?;
             }
-            if !(unchanged && journal.read(|state| state.ledger.choice == choice)) {
-                journal.append(Event::Chose(choice))?;
-                journal.append(Event::Configured(setup))?;
+            if !(unchanged && log.read(|state| state.turns.choice == choice)) {
+                log.append(Event::Chose(choice))?;
+                log.append(Event::Configured(setup))?;
             }
             work.announce();
             for warning in warnings {
-                journal.notice(Severity::Warning, warning)?;
+                log.notice(Severity::Warning, warning)?;
             }
             Ok(switch)
         };
@@ -141,7 +146,7 @@ impl Session {
         let environment = environment.clone();
         self.call(move |task| task.start_errand(environment, can_stop, job))
             .await?;
-        let closed = || self.workspace.journal.closed();
+        let closed = || self.workspace.log.closed();
         let cancelled = || closed().unwrap_or(Error::Blocked("cancelled".into()));
         replied.await.unwrap_or_else(|_| Err(cancelled()))
     }
@@ -155,7 +160,7 @@ async fn compact(
     focus: &str,
 ) -> Result<Compacted> {
     if workspace
-        .journal
+        .log
         .read(|state| state.conversation.setup().is_none())
     {
         return Err(Error::Blocked("there is nothing to compact yet".into()));

@@ -16,14 +16,14 @@ use task::{Command, Task};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
+    agent::{idle::Wish, turn::Asker, work::Workspace},
     config::{Environment, Settings},
-    context::notes,
-    error::{Error, Result},
-    event::{Event, Question, Verdict},
-    idle::Wish,
-    journal::{Cursor, Follower},
-    turn::Asker,
-    work::Workspace,
+    core::{
+        context::notes,
+        error::{Error, Result},
+        event::{Event, Question, Verdict},
+    },
+    log::{Cursor, Follower},
 };
 
 /// A handle on a session. The session stays in memory while one is held.
@@ -49,11 +49,11 @@ impl Session {
 
     /// Returns whether there was something to stop, once it has stopped.
     pub async fn cancel(&self, turn: Option<u64>) -> Result<bool> {
-        let turn = turn.or(self.workspace.journal.status().turn);
+        let turn = turn.or(self.workspace.log.status().turn);
         let cancelled = self.call(move |task| task.cancel(turn)).await?;
         if let Some(turn) = turn {
             self.workspace
-                .journal
+                .log
                 .until(|status| !status.has_turn(turn))
                 .await?;
         }
@@ -86,14 +86,14 @@ impl Session {
         last_turns: usize,
         name: Option<String>,
     ) -> Result<Follower> {
-        let journal = &self.workspace.journal;
-        let skipped = journal.read(|state| {
-            let ledger = &state.ledger;
-            let turns = ledger.finished.len() + usize::from(ledger.running.is_some());
-            let last_skipped = turns
+        let log = &self.workspace.log;
+        let skipped = log.read(|state| {
+            let turns = &state.turns;
+            let count = turns.finished.len() + usize::from(turns.running.is_some());
+            let last_skipped = count
                 .checked_sub(last_turns + 1)
                 .filter(|_| last_turns > 0)?;
-            Some(ledger.finished.get(last_skipped)?.1)
+            Some(turns.finished.get(last_skipped)?.1)
         });
         if let Some(after) = skipped.filter(|&after| after > cursor.after) {
             cursor = Cursor {
@@ -101,7 +101,7 @@ impl Session {
                 ..Cursor::default()
             };
         }
-        Follower::new(journal.clone(), cursor, name)
+        Follower::new(log.clone(), cursor, name)
     }
 
     /// Runs a command that the user typed. The model hears of it with the next question.
@@ -121,7 +121,7 @@ impl Session {
             output: ran.content.text,
             failed: ran.failed,
         };
-        self.call(|task| task.journal().append_to(0, event).map(drop))
+        self.call(|task| task.log().append_to(0, event).map(drop))
             .await
     }
 
@@ -137,9 +137,6 @@ impl Session {
     }
 
     fn gone(&self) -> Error {
-        self.workspace
-            .journal
-            .closed()
-            .unwrap_or_else(Error::stopping)
+        self.workspace.log.closed().unwrap_or_else(Error::stopping)
     }
 }

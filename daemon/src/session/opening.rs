@@ -8,12 +8,12 @@ use std::{
 
 use super::{Session, Sessions};
 use crate::{
-    config::{Choice, Environment, McpServer, Settings},
-    error::Error,
-    path::repository,
-    route::{Route, Unrouted},
+    agent::work::Services,
+    config::{Environment, McpServer, Settings},
+    core::{choice::Choice, error::Error},
+    files::path::repository,
+    models::resolve::{Route, Unrouted},
     store::Row,
-    work::Services,
 };
 
 pub struct Opening {
@@ -38,8 +38,7 @@ impl Sessions {
             None | Some(Err(Error::NotFound(_))) => self.create_for(&opening).await?,
             Some(Err(error)) => return Err(error.into()),
         };
-        let elsewhere =
-            check_directory(&session.workspace.journal.status().row, &opening.directory)?;
+        let elsewhere = check_directory(&session.workspace.log.status().row, &opening.directory)?;
         session.workspace.recollection().mcp.extend(opening.mcp);
         session
             .choose(&opening.environment, &opening.choice)
@@ -78,7 +77,7 @@ impl Sessions {
         };
         session
             .workspace
-            .journal
+            .log
             .expect(&model.unwrap_or_default(), None);
         Ok(session)
     }

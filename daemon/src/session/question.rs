@@ -9,11 +9,13 @@ use mm_proto::MAX_MESSAGE_BYTES;
 use url::Url;
 
 use crate::{
-    chat::{Content, Image},
     config::Settings,
-    context::notes,
-    error::{Error, Result},
-    event::{Label, Question},
+    core::{
+        chat::{Content, Image},
+        context::notes,
+        error::{Error, Result},
+        event::{Label, Question},
+    },
     project,
 };
 

@@ -15,11 +15,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Session, Task};
 use crate::{
-    error::{Error, Result},
-    event::{Event, Outcome},
-    journal::{Journal, Status, now_ms},
+    agent::work::{Services, Workspace},
+    core::{
+        error::{Error, Result},
+        event::{Event, Outcome},
+    },
+    log::{Log, Status, now_ms},
     store::{Found, Row},
-    work::{Services, Workspace},
 };
 
 const MAX_NAME_CHARS: usize = 100;
@@ -61,25 +63,25 @@ impl Sessions {
         self.add(name, directory, None)
     }
 
-    /// `turns` counts finished turns from the first.
+    /// `count` counts finished turns from the first.
     pub async fn fork(
         self: &Arc<Self>,
         source: &str,
         name: Option<&str>,
-        turns: Option<usize>,
+        count: Option<usize>,
     ) -> Result<Arc<Session>> {
         let source = self.open(source)?;
-        let journal = &source.workspace.journal;
-        let row = journal.status().row.clone();
-        let last = journal.read(|state| {
-            let ledger = &state.ledger;
-            match (turns, &ledger.running) {
-                (Some(turns), _) => ledger
+        let log = &source.workspace.log;
+        let row = log.status().row.clone();
+        let last = log.read(|state| {
+            let turns = &state.turns;
+            match (count, &turns.running) {
+                (Some(count), _) => turns
                     .finished
-                    .get(turns - 1)
+                    .get(count - 1)
                     .map(|&(_, end)| end)
                     .ok_or_else(|| {
-                        let had = ledger.finished.len();
+                        let had = turns.finished.len();
                         Error::Invalid(format!("{} has only {had} finished turns", row.name))
                     }),
                 (None, Some(running)) => Ok(running.since - 1),
@@ -87,8 +89,8 @@ impl Sessions {
             }
         })?;
         let fork = self.add(name, &row.directory, Some((row.key, last)))?;
-        let copy = &fork.workspace.journal;
-        for (turn, _) in copy.read(|state| state.ledger.queue.clone()) {
+        let copy = &fork.workspace.log;
+        for (turn, _) in copy.read(|state| state.turns.queue.clone()) {
             copy.end_turn(turn, Outcome::Withdrawn, "left with the original".into())?;
         }
         copy.append_to(0, Event::Forked)?;
@@ -96,7 +98,7 @@ impl Sessions {
             .tools
             .fork(&row.id, &copy.id)
             .map_err(|error| Error::Storage(error.to_string()))?;
-        let sources = copy.read(|state| state.ledger.changes.sources());
+        let sources = copy.read(|state| state.turns.changes.sources());
         let shared = source
             .workspace
             .checkpoints
@@ -109,7 +111,7 @@ impl Sessions {
 
     pub fn rename(self: &Arc<Self>, session: &str, name: &str) -> Result<()> {
         check_name(name)?;
-        self.open(session)?.workspace.journal.rename(name)
+        self.open(session)?.workspace.log.rename(name)
     }
 
     /// Returns the id that it had.
@@ -132,7 +134,7 @@ impl Sessions {
             let entry = self.lock().remove(&row.key);
             if let Some(Loaded { session, .. }) = &entry {
                 let removed = Error::NotFound(format!("the session {} was removed", row.name));
-                session.workspace.journal.close(removed);
+                session.workspace.log.close(removed);
             }
             let deleted = store.delete_session(row.key);
             Ok((row, entry, deleted))
@@ -153,9 +155,9 @@ impl Sessions {
     /// The status of a stored session, without loading it.
     pub fn status(&self, row: Row) -> Arc<Status> {
         let loaded = self.lock();
-        let journal = loaded.get(&row.key).map(|it| &it.session.workspace.journal);
-        match journal.filter(|journal| journal.closed().is_none()) {
-            Some(journal) => journal.status(),
+        let log = loaded.get(&row.key).map(|it| &it.session.workspace.log);
+        match log.filter(|log| log.closed().is_none()) {
+            Some(log) => log.status(),
             None => Arc::new(Status::stored(row)),
         }
     }
@@ -187,8 +189,8 @@ impl Sessions {
     /// How many are in memory, and how many of those are busy.
     pub fn counts(&self) -> (usize, usize) {
         let loaded = self.lock();
-        let journals = loaded.values().map(|it| &it.session.workspace.journal);
-        let busy = journals.filter(|it| it.closed().is_none() && it.status().is_busy());
+        let logs = loaded.values().map(|it| &it.session.workspace.log);
+        let busy = logs.filter(|it| it.closed().is_none() && it.status().is_busy());
         (loaded.len(), busy.count())
     }
 
@@ -230,7 +232,7 @@ impl Sessions {
 
     fn in_memory(&self, key: i64) -> Option<Arc<Session>> {
         let session = self.lock().get(&key).map(|it| it.session.clone());
-        session.filter(|session| session.workspace.journal.closed().is_none())
+        session.filter(|session| session.workspace.log.closed().is_none())
     }
 
     fn load(self: &Arc<Self>, row: Row) -> Result<Arc<Session>> {
@@ -241,8 +243,8 @@ impl Sessions {
         if let Some(session) = self.in_memory(key) {
             return Ok(session);
         }
-        let journal = Journal::load(self.services.store.clone(), row)?;
-        let workspace = Arc::new(Workspace::new(self.services.clone(), journal));
+        let log = Log::load(self.services.store.clone(), row)?;
+        let workspace = Arc::new(Workspace::new(self.services.clone(), log));
         let (commands, inbox) = mpsc::unbounded_channel();
         let sessions = self.clone();
         let unload = move || sessions.unload(key);
@@ -269,7 +271,7 @@ impl Sessions {
         if loaded.get(&key).is_some_and(unused)
             && let Some(Loaded { session, .. }) = loaded.remove(&key)
         {
-            session.workspace.journal.close(Error::stopping());
+            session.workspace.log.close(Error::stopping());
         }
     }
 

@@ -10,13 +10,17 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    agent::{
+        idle::{self, Wish},
+        turn::{self, Asker},
+        work::Workspace,
+    },
     config::Environment,
-    error::{Error, Result},
-    event::{Event, Outcome, Question, Verdict},
-    idle::{self, Wish},
-    journal::Journal,
-    turn::{self, Asker},
-    work::Workspace,
+    core::{
+        error::{Error, Result},
+        event::{Event, Outcome, Question, Verdict},
+    },
+    log::Log,
 };
 
 const MAX_QUEUE: usize = 100;
@@ -63,25 +67,26 @@ impl Task {
         }
     }
 
-    /// `unload` is called when the session has long been idle, and closes the journal if it may go.
+    /// `unload` is called when the session has long been idle, and closes the log if it may go.
     pub async fn run(
         mut self,
         mut commands: mpsc::UnboundedReceiver<Command>,
         shutdown: CancellationToken,
         unload: impl Fn(),
     ) {
-        let journal = self.workspace.journal.clone();
+        let log = self.workspace.log.clone();
         loop {
             let is_free = self.job.is_none();
+            log.show_working(!is_free);
             tokio::select! {
                 biased;
-                () = journal.closing() => return,
+                () = log.closing() => return,
                 () = shutdown.cancelled() => break,
                 // First, so that a new turn has begun before the next command can cancel it.
                 () = finish(&mut self.job) => self.job_ended(),
                 Some(command) = commands.recv() => command(&mut self),
                 () = sleep(LINGER), if is_free => {
-                    // A failure closes the journal, which ends this loop.
+                    // A failure closes the log, which ends this loop.
                     _ = self.workspace.warn_of_guarded_changes();
                     unload();
                 }
@@ -100,18 +105,18 @@ impl Task {
         }
     }
 
-    pub fn journal(&self) -> &Journal {
-        &self.workspace.journal
+    pub fn log(&self) -> &Log {
+        &self.workspace.log
     }
 
     pub fn ask(&mut self, mut question: Question, steer: bool, asker: Asker) -> Result<u64> {
-        let (known, waiting, running) = self.journal().read(|state| {
-            let ledger = &state.ledger;
+        let (known, waiting, running) = self.log().read(|state| {
+            let turns = &state.turns;
             let known = question
                 .key
                 .as_ref()
-                .and_then(|key| ledger.turn_with_key(key));
-            (known, ledger.queue.len(), ledger.running_turn())
+                .and_then(|key| turns.turn_with_key(key));
+            (known, turns.queue.len(), turns.running_turn())
         });
         if let Some(turn) = known {
             return Ok(turn);
@@ -122,14 +127,14 @@ impl Task {
             )));
         }
         question.steers = running.filter(|_| steer);
-        let turn = self.journal().append(Event::Queued(Arc::new(question)))?;
+        let turn = self.log().append(Event::Queued(Arc::new(question)))?;
         self.askers.insert(turn, asker);
         self.start_turn();
         Ok(turn)
     }
 
     pub fn confirm(&mut self, turn: Option<u64>, asker: &Asker) -> Result<()> {
-        let released = self.journal().release(turn);
+        let released = self.log().release(turn);
         if let (Some(turn), []) = (turn, &released[..]) {
             return Err(Error::NotFound(format!(
                 "turn {turn} does not wait for confirmation"
@@ -142,7 +147,7 @@ impl Task {
     }
 
     pub fn approve(&mut self, approval: u64, verdict: Verdict) -> Result<()> {
-        let status = self.journal().status();
+        let status = self.log().status();
         if status.approval != Some(approval) {
             return Err(match approval {
                 1.. if approval <= status.row.digest.last_event => {
@@ -151,7 +156,7 @@ impl Task {
                 _ => Error::NotFound(format!("there is no approval {approval}")),
             });
         }
-        self.journal()
+        self.log()
             .append(Event::ApprovalAnswered { approval, verdict })
             .map(drop)
     }
@@ -166,9 +171,9 @@ impl Task {
                 self.job_ended();
                 Ok(true)
             }
-            (_, Some(turn)) if self.journal().read(|state| state.ledger.is_queued(turn)) => {
+            (_, Some(turn)) if self.log().read(|state| state.turns.is_queued(turn)) => {
                 self.askers.remove(&turn);
-                self.journal()
+                self.log()
                     .end_turn(turn, Outcome::Withdrawn, "withdrawn".into())?;
                 Ok(true)
             }
@@ -181,6 +186,8 @@ impl Task {
             Some(JobKind::Idle(wishes)) => drop(wishes.send_replace(wish)),
             Some(_) => self.wish = Some(wish),
             None => {
+                // Before the client that asked for it has its reply.
+                self.log().show_working(true);
                 let (sender, wishes) = watch::channel(wish);
                 self.job = Some(Job {
                     kind: JobKind::Idle(sender),
@@ -220,7 +227,7 @@ impl Task {
         if !self.can_start() {
             return;
         }
-        let queue = self.journal().read(|state| state.ledger.queue.clone());
+        let queue = self.log().read(|state| state.turns.queue.clone());
         // Those that steered the last turn have left the queue.
         self.askers
             .retain(|turn, _| queue.iter().any(|(queued, _)| queued == turn));
@@ -239,7 +246,7 @@ impl Task {
         let workspace = self.workspace.clone();
         let future = async move {
             let stopped = stopped.map(|outcome| outcome.unwrap_or(Outcome::Interrupted));
-            // Only storage can fail here, and the journal has then told every client.
+            // Only storage can fail here, and the log has then told every client.
             let _ = turn::run(&workspace, (number, &question), &asker, stopped).await;
         };
         self.wish = None;
@@ -281,10 +288,7 @@ impl Task {
             .as_ref()
             .map_or(environment, |wish| &wish.settings.environment);
         let mut settings = self.workspace.settings(environment).ok()?;
-        if let Some(asked) = self
-            .journal()
-            .read(|state| state.ledger.last_question.clone())
-        {
+        if let Some(asked) = self.log().read(|state| state.turns.last_question.clone()) {
             settings.adopt(asked.mode, asked.think());
         }
         Some(Wish {
@@ -298,7 +302,7 @@ impl Drop for Task {
     /// Also after a panic, so that no client waits for a session that nobody runs.
     fn drop(&mut self) {
         self.job = None;
-        self.journal().close(Error::stopping());
+        self.log().close(Error::stopping());
     }
 }
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::Session;
 use crate::{
-    clip::some_names,
+    agent::{turn::record_changes, work::Workspace},
     config::Environment,
-    context::notes,
-    error::{Error, Result},
-    event::{Event, Undone},
-    turn::record_changes,
-    work::Workspace,
+    core::{
+        clip::some_names,
+        context::notes,
+        error::{Error, Result},
+        event::{Event, Undone},
+    },
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,17 +39,17 @@ impl Session {
         as_patch: bool,
     ) -> Result<Vec<u8>> {
         let (workspace, caller) = (self.workspace.clone(), environment.clone());
-        let journal = &self.workspace.journal;
-        let status = journal.status();
+        let log = &self.workspace.log;
+        let status = log.status();
         if let Some(turn) = turn.filter(|&turn| turn > status.row.digest.last_event) {
             return Err(Error::NotFound(format!("there is no turn {turn}")));
         }
-        if !status.is_busy() && journal.read(|state| state.ledger.changes.open_call.is_some()) {
+        if !status.is_busy() && log.read(|state| state.turns.changes.open_call.is_some()) {
             let recording = async move { record_changes(&workspace, &caller).await };
             self.errand_to_its_end(environment, recording).await?;
         }
-        let sources = journal.read(|state| {
-            let changes = &state.ledger.changes;
+        let sources = log.read(|state| {
+            let changes = &state.turns.changes;
             let turn = turn.or(changes.done.last().map(|step| step.turn))?;
             changes.by_turn.get(&turn).cloned()
         });
@@ -69,11 +70,11 @@ async fn reverse(
     environment: Environment,
     direction: Direction,
 ) -> Result<Undone> {
-    let journal = &workspace.journal;
+    let log = &workspace.log;
     record_changes(&workspace, &environment).await?;
-    let (verb, step) = journal.read(|state| match direction {
-        Direction::Undo => ("undo", state.ledger.changes.done.last().cloned()),
-        Direction::Redo => ("redo", state.ledger.changes.undone.last().cloned()),
+    let (verb, step) = log.read(|state| match direction {
+        Direction::Undo => ("undo", state.turns.changes.done.last().cloned()),
+        Direction::Redo => ("redo", state.turns.changes.undone.last().cloned()),
     });
     let step = step.ok_or_else(|| Error::Blocked(format!("there is nothing to {verb}")))?;
     let reversed = workspace.checkpoints.reverse(step, &environment).await;
@@ -95,6 +96,6 @@ async fn reverse(
             Event::Redone(undone.clone())
         }
     };
-    journal.append_to(0, event)?;
+    log.append_to(0, event)?;
     Ok(undone)
 }

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
 use super::{Digest, Row, Store, fault, from_json, sessions::update_digest, to_json};
-use crate::{
+use crate::core::{
     error::Result,
     event::{Event, Record},
 };

@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{Store, from_json, to_json};
 use crate::{
     config::{ProjectFile, Trust},
-    error::Result,
+    core::error::Result,
 };
 
 /// Its serde form is part of the stored format.

@@ -19,7 +19,7 @@ use reserve::Reserve;
 use rusqlite::Connection;
 pub use sessions::{Digest, Row};
 
-use crate::error::{Error, Result};
+use crate::core::error::{Error, Result};
 
 /// Entry N takes a database from format version N to N + 1. Released entries never change.
 const MIGRATIONS: &[&str] = &[

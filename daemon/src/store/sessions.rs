@@ -5,7 +5,7 @@ use std::{cmp::Reverse, path::PathBuf, sync::PoisonError};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Store, removal, reserve};
-use crate::error::{Error, Result};
+use crate::core::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {

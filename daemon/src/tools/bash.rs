@@ -26,7 +26,7 @@ use super::{
     sandbox,
     workspace::Workspace,
 };
-use crate::config::Mode;
+use crate::core::choice::Mode;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);

@@ -13,7 +13,7 @@ use super::{
     read, search,
     workspace::Workspace,
 };
-use crate::chat::ToolSpec;
+use crate::core::chat::ToolSpec;
 
 pub struct Builtin {
     pub name: &'static str,

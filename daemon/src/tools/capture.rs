@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{clip::join_ends, path};
+use crate::{core::clip::join_ends, files::path};
 
 const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_FILES: usize = 16;

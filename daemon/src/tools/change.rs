@@ -26,7 +26,7 @@ use super::{
     text::{self, DIFF_TIMEOUT},
     workspace::Workspace,
 };
-use crate::{atomic, clip::clip};
+use crate::{core::clip::clip, files::atomic};
 
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_DIFF_BYTES: usize = 256 << 10;

@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{Scope, seen::fingerprint, workspace::Workspace};
-use crate::path;
+use crate::files::path;
 
 const SETTINGS: &str = "mm.yaml";
 const MAX_BYTES: u64 = 1 << 20;

@@ -36,9 +36,9 @@ use mm_proto::paths::Paths;
 pub use self::{mcp::mcp_server_of, rule::Rule, toolbox::Toolbox};
 use self::{process::Background, seen::Seen, workspace::Workspace};
 use crate::{
-    chat::Content,
-    config::{self, Environment, McpServer, Mode},
-    path,
+    config::{self, Environment, McpServer},
+    core::{chat::Content, choice::Mode},
+    files::path,
 };
 
 /// What all sessions share: MCP servers and background commands.

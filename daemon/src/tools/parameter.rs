@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::chat::arguments::{self, Arguments, is_among, means};
+use crate::core::chat::arguments::{self, Arguments, is_among, means};
 
 /// Arguments that only say why a call is made.
 const LABELS: &str = "comment description explanation instruction instructions intent \

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::chat::arguments::is_among;
+use crate::core::chat::arguments::is_among;
 
 const COMMENTS: [&str; 16] = [
     "#", "//", "/*", "<!--", "--", ";", "%", "(*", "{-", "{#", "<%#", "\"\"\"", "' ", "\" ", "! ",

@@ -9,7 +9,7 @@ use super::{
     syntax,
     workspace::{Target, Workspace},
 };
-use crate::{config::Mode, project, secrets::has_secret_name};
+use crate::{config::secrets::has_secret_name, core::choice::Mode, project};
 
 pub fn for_file(
     access: Access,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Scope, workspace::Workspace};
-use crate::{path, secrets::has_secret_name};
+use crate::{config::secrets::has_secret_name, files::path};
 
 pub struct Private<'a> {
     project: &'a Path,

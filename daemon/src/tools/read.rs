@@ -25,7 +25,7 @@ use super::{
     text::{BOM, binary_kind},
     workspace::Workspace,
 };
-use crate::{chat::Image, path};
+use crate::{core::chat::Image, files::path};
 
 pub const MAX_IMAGE_BYTES: u64 = 10 << 20;
 /// Room for the note that ends a page.

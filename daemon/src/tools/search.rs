@@ -29,7 +29,7 @@ use super::{
     rule::Access,
     workspace::Workspace,
 };
-use crate::{config::Mode, path};
+use crate::{core::choice::Mode, files::path};
 
 /// A search shows where to look; more than this is cheaper to narrow than to read.
 const MAX_RESULT_BYTES: usize = 12_000;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
 use super::text::BOM;
-use crate::path;
+use crate::files::path;
 
 /// Line numbers, which start at 1.
 pub const ALL_LINES: Range<usize> = 1..usize::MAX;

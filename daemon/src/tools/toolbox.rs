@@ -15,8 +15,10 @@ use super::{
     workspace::Workspace,
 };
 use crate::{
-    chat::{Call, ToolSpec},
-    clip::clip,
+    core::{
+        chat::{Call, ToolSpec},
+        clip::clip,
+    },
     project::{self, Instructions},
 };
 
@@ -121,7 +123,7 @@ impl Toolbox {
     pub fn note_seen(&self, file: &Path, content: &[u8]) {
         self.workspace
             .seen
-            .record(&crate::path::real(file), content, ALL_LINES);
+            .record(&crate::files::path::real(file), content, ALL_LINES);
     }
 
     /// After a compaction, nested `AGENTS.md` files must be told again.

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 
 use super::{Scope, Shared, private::Private, seen::Seen};
-use crate::{path, secrets};
+use crate::{config::secrets, files::path};
 
 /// All its paths are resolved.
 pub struct Workspace {

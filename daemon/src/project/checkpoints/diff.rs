@@ -9,7 +9,7 @@ use super::{
     git::Git,
     state::{Name, Record, State},
 };
-use crate::secrets;
+use crate::config::secrets;
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
 const MAX_PATCH_BYTES: usize = 48 << 20;

@@ -15,7 +15,7 @@ use super::{
     snapshot::Camera,
     state::{self, CRASHED, Change, Name, Record, State},
 };
-use crate::atomic::Attributes;
+use crate::files::atomic::Attributes;
 
 #[derive(Deserialize)]
 struct Notes {

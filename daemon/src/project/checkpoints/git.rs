@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 
-use crate::{config::Environment, path};
+use crate::{config::Environment, files::path};
 
 const SKELETON: [(&str, &str); 2] = [
     ("config", "[core]\nquotePath = false\n"),

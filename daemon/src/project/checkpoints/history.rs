@@ -9,7 +9,7 @@ use std::{
 use bstr::ByteSlice;
 
 use super::{git::Git, state::Name};
-use crate::path;
+use crate::files::path;
 
 /// The length of the log of `HEAD`, which grows with each commit, checkout and reset.
 pub fn length(project: &Path) -> u64 {

@@ -31,11 +31,13 @@ use self::{
     vault::Vault,
 };
 use crate::{
-    clip::some_names,
     config::Environment,
-    event::Undone,
-    ledger::{Source, StartedCall, Step},
-    path,
+    core::{
+        clip::some_names,
+        event::Undone,
+        turns::{Source, StartedCall, Step},
+    },
+    files::path,
 };
 
 /// The checkpoints of all projects.

@@ -8,7 +8,10 @@ use super::{
     survey::{Found, Treatment},
     vault::{BEFORE_CALL, Vault},
 };
-use crate::{config::Environment, ledger::StartedCall, secrets};
+use crate::{
+    config::{Environment, secrets},
+    core::turns::StartedCall,
+};
 
 /// The calls that are running in one project.
 #[derive(Default)]

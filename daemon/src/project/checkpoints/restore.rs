@@ -18,7 +18,7 @@ use super::{
     snapshot::Camera,
     state::{Change, Name, Record, State},
 };
-use crate::{atomic, path};
+use crate::files::{atomic, path};
 
 #[derive(Default)]
 pub struct Plan {

@@ -14,7 +14,7 @@ use super::{
     state::{Change, Entry, Name, Record, Snapshot, Stamp, State},
     survey::{Found, MAX_FILE_BYTES, Treatment},
 };
-use crate::{atomic::Attributes, path};
+use crate::files::{atomic::Attributes, path};
 
 /// A saved file that a call makes too large is saved once more, so that the call can be undone.
 const MAX_GROWN_BYTES: u64 = 4 * MAX_FILE_BYTES;

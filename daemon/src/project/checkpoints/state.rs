@@ -13,7 +13,7 @@ use bstr::{ByteSlice, ByteVec};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::objects::Id;
-use crate::atomic::Attributes;
+use crate::files::atomic::Attributes;
 
 /// The note for changes that a crash kept from being recorded in time.
 pub const CRASHED: &str = "The daemon ended during a call, whose changes cannot be told from later \

@@ -10,7 +10,7 @@ use ignore::WalkState;
 use parking_lot::Mutex;
 
 use super::state::Name;
-use crate::path;
+use crate::files::path;
 
 const MAX_ENTRIES: usize = 100_000;
 const MAX_IGNORED_ENTRIES: usize = 10_000;

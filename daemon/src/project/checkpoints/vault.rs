@@ -19,7 +19,10 @@ use super::{
     state::{self, Name, Record, Snapshot, Stamp},
     survey::{Found, Survey, TooLarge},
 };
-use crate::{config::Environment, path, secrets};
+use crate::{
+    config::{Environment, secrets},
+    files::path,
+};
 
 /// In a session's folder: the files as they were before the call that is running.
 pub const BEFORE_CALL: &str = "before";

@@ -24,7 +24,7 @@ use tokio::{process::Command, time::timeout};
 use super::{process::Process, server::Listed};
 use crate::{
     config::{Environment, McpServer},
-    path,
+    files::path,
 };
 
 /// Long enough for `npx` or `uvx` to download a server.

@@ -13,11 +13,11 @@ use self::server::Listed;
 pub use self::server::Servers;
 use super::{Action, Output, Scope, Work, policy, workspace::Workspace};
 use crate::{
-    chat::{
+    config::McpServer,
+    core::chat::{
         Call, ToolSpec,
         arguments::{Arguments, is_integer},
     },
-    config::McpServer,
 };
 
 const SEPARATOR: &str = "__";

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
 use crate::{
-    chat::{Content, Image},
+    core::chat::{Content, Image},
     tools::{Output, Scope, capture::Capture, read::MAX_IMAGE_BYTES, workspace::Workspace},
 };
 

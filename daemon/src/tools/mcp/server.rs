@@ -20,9 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Launch};
 use crate::{
-    atomic,
     config::McpServer,
-    path::create_private,
+    files::{atomic, path::create_private},
     tools::{Scope, seen::fingerprint, workspace::Workspace},
 };
 

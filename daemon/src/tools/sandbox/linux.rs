@@ -18,7 +18,7 @@ use seccompiler::{
 };
 
 use super::Policy;
-use crate::path;
+use crate::files::path;
 
 /// Before this version, any file could be truncated.
 const OLDEST: ABI = ABI::V3;

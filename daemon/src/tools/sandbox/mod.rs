@@ -23,7 +23,7 @@ pub use self::system::check;
 #[cfg(not(target_os = "linux"))]
 use self::unsupported as system;
 use super::{Scope, workspace::Workspace};
-use crate::path;
+use crate::files::path;
 
 /// Goes before the names of a command's variables until it is confined. `LD_LIBRARY_PATH` may lead
 /// into the project, and would else load the model's code into a process that is still free.

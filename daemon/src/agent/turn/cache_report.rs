@@ -1,0 +1,67 @@
+//! Says why the server read more, or less, than it should have.
+
+use crate::{
+    agent::work::{Belief, Work},
+    core::{
+        chat::Usage,
+        context::{Conversation, slices},
+        error::Result,
+        event::Severity,
+    },
+};
+
+/// Reading this many tokens more than expected is not worth a word.
+const SLACK: u32 = 256;
+
+pub(super) struct Expected {
+    /// The tokens that are new since the server last had this session, if it ever had.
+    new_tokens: Option<u32>,
+    /// The likeliest reason, should it read much more.
+    cause: &'static str,
+}
+
+impl Expected {
+    /// `displaced` says that the server has worked for somebody else in between.
+    pub fn of(work: &Work, conversation: &Conversation, displaced: bool) -> Self {
+        let lost = matches!(work.belief(), Belief::Lost);
+        let messages = conversation.prompt().messages;
+        let earlier = &messages[..messages.len().saturating_sub(1)];
+        let asks = slices::droppable_reasoning(&messages).is_none();
+        let cause = match conversation.changed_since_answer() {
+            Some(change) => change,
+            None if lost => "it has restarted or reloaded the model",
+            None if displaced => "another session has used it in between",
+            None if asks && slices::droppable_reasoning(earlier).is_some() => {
+                "the chat template rewrote the history to leave out earlier reasoning"
+            }
+            None => "it has restarted, or another program has used it in between",
+        };
+        Self {
+            new_tokens: conversation.tokens_since_answer(),
+            cause,
+        }
+    }
+
+    pub fn compare(self, work: &Work, usage: &Usage) -> Result<()> {
+        let log = work.log();
+        if let Some(counted) = usage.prompt_tokens
+            && log.read(|state| state.conversation.was_cut(counted))
+        {
+            let warning = format!(
+                "the server counted only {counted} of about {} prompt tokens, so it has cut the \
+                 prompt: {}",
+                log.status().tokens,
+                work.route.server.provider().window_advice
+            );
+            return log.notice(Severity::Warning, warning);
+        }
+        if let (Some(read), Some(new)) = (usage.read_tokens(), self.new_tokens)
+            && read > new + new / 2 + SLACK
+        {
+            let cause = self.cause;
+            let text = format!("the server read {read} tokens instead of about {new}: {cause}");
+            return log.notice(Severity::Info, text);
+        }
+        Ok(())
+    }
+}

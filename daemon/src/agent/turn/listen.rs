@@ -1,0 +1,169 @@
+//! Makes one model call and shows its answer as it comes.
+
+use std::{sync::Arc, time::Instant};
+
+use super::{Turn, reply::Patience};
+use crate::{
+    core::{
+        calls::{Gathered, Reader, Repetition},
+        chat::{Prompt, ToolSpec},
+        context::Budget,
+        error::Error,
+        event::{Answer, AnswerEnd},
+    },
+    log::ActivityKind,
+    models::{Failure, Piece, Request},
+};
+
+pub(super) enum Heard {
+    Answer(Box<Answer>, Vec<Gathered>),
+    /// The server's content filter ended it.
+    Filtered(Box<Answer>),
+    /// The call was dropped, for this reason.
+    Runaway(&'static str),
+}
+
+impl Turn<'_> {
+    /// The tools that the model may call.
+    pub(super) fn tools(&self) -> Arc<[ToolSpec]> {
+        let setup = self.log().read(|state| state.conversation.setup().cloned());
+        let setup = setup.filter(|_| !self.question.no_tools);
+        setup.map(|setup| setup.tools.clone()).unwrap_or_default()
+    }
+
+    pub(super) async fn listen(
+        &mut self,
+        prompt: &Prompt,
+        patience: &mut Patience<'_>,
+    ) -> Result<Result<Heard, Failure>, Error> {
+        let work = self.work.clone();
+        let request = Request {
+            forbid_calls: self.question.no_tools,
+            ..work.request(prompt)?
+        };
+        let heard = self.hear(&request, patience).await;
+        if let Err(failure) = &heard {
+            let log = work.log();
+            tracing::info!(session = log.id, status = failure.status(), "call failed");
+            log.end_partial_answer(AnswerEnd::Discarded)?;
+        }
+        Ok(heard)
+    }
+
+    async fn hear(
+        &mut self,
+        request: &Request<'_>,
+        patience: &mut Patience<'_>,
+    ) -> Result<Heard, Failure> {
+        let mut reader = Reader::new(self.tools(), self.work.settings.recover_calls);
+        let work = &self.work;
+        let log = work.log();
+        let sent = Instant::now();
+        let reading = || log.show(ActivityKind::Reading, false, "");
+        let showing = (!patience.is_waiting()).then(reading);
+        let stream = work.route.server.chat(request).await;
+        self.reached |= matches!(
+            stream,
+            Ok(_) | Err(Failure::Loading(_) | Failure::Broken(_))
+        );
+        let mut stream = stream?;
+        patience.end();
+        let showing = showing.unwrap_or_else(reading);
+
+        let mut guard = Guard::new(work.budget());
+        let mut first_output = None;
+        let mut reasoning_field = None;
+        let (finish, mut usage) = loop {
+            let piece = stream.next().await?;
+            let bytes = piece.bytes();
+            let problem = match piece {
+                Piece::Done { finish, usage } => break (finish, usage),
+                progress @ Piece::Progress { .. } => {
+                    work.show_progress(&showing, &progress);
+                    continue;
+                }
+                Piece::Text(text) => {
+                    let shown = reader.text(&text);
+                    log.show_delta(&shown.text, &shown.reasoning);
+                    guard.check(bytes, &[&shown.text, &shown.reasoning])
+                }
+                Piece::Reasoning(field, text) => {
+                    reasoning_field = Some(field);
+                    log.show_delta("", &text);
+                    guard.check(bytes, &[&text])
+                }
+                Piece::Call(fragment) => {
+                    reader.fragment(fragment);
+                    guard.check(bytes, &[])
+                }
+            };
+            if let Some(problem) = problem {
+                return Ok(Heard::Runaway(problem));
+            }
+            first_output.get_or_insert_with(|| {
+                showing.becomes(ActivityKind::Writing);
+                Instant::now()
+            });
+        };
+
+        // Ollama sends a tool call whole, so only text can be timed from outside.
+        if let Some(first) = first_output.filter(|_| !log.partial_answer().is_empty()) {
+            usage
+                .read_ms
+                .get_or_insert((first - sent).as_secs_f64() * 1000.0);
+            usage
+                .write_ms
+                .get_or_insert(first.elapsed().as_secs_f64() * 1000.0);
+        }
+        let filtered = finish == "content_filter";
+        let cut = filtered || finish == "length";
+        let next_event = log.status().row.digest.last_event + 1;
+        let finished = reader.finish(cut, &format!("call{next_event}"));
+        let shown = log.partial_answer();
+        let text = shown.text + &finished.rest.text;
+        let answer = Answer {
+            written: (finished.written != text).then_some(finished.written),
+            text,
+            reasoning: shown.reasoning + &finished.rest.reasoning,
+            reasoning_field,
+            recovered: finished.recovered,
+            calls: finished.calls.iter().map(|it| it.call.clone()).collect(),
+            usage,
+            window: work.window,
+            server_instance: work.probe.instance.clone(),
+            end: if cut {
+                AnswerEnd::Cut
+            } else {
+                AnswerEnd::Complete
+            },
+        };
+        Ok(match filtered {
+            true => Heard::Filtered(Box::new(answer)),
+            false => Heard::Answer(Box::new(answer), finished.calls),
+        })
+    }
+}
+
+/// Notices an answer that will not end.
+struct Guard {
+    bytes_left: usize,
+    repetition: Repetition,
+}
+
+impl Guard {
+    fn new(budget: Option<Budget>) -> Self {
+        Self {
+            bytes_left: budget.unwrap_or(Budget { window: u32::MAX }).answer_bytes(),
+            repetition: Repetition::default(),
+        }
+    }
+
+    /// Only prose is checked for repetition: a file that the model writes may well repeat itself.
+    fn check(&mut self, bytes: usize, prose: &[&str]) -> Option<&'static str> {
+        if prose.iter().any(|text| self.repetition.push(text)) {
+            return Some("the model kept repeating itself");
+        }
+        self.bytes_left = self.bytes_left.saturating_sub(bytes);
+        (self.bytes_left == 0).then_some("the model's reply ran on without an end")
+    }
+}

@@ -1,0 +1,40 @@
+//! Gathers what the model is told about the project and the day.
+
+use std::fs;
+
+use jiff::{Timestamp, tz::TimeZone};
+
+use super::Workspace;
+use crate::{
+    config::{Environment, Settings},
+    core::event::Facts,
+    project,
+};
+
+impl Workspace {
+    /// The facts as they are now, and any warnings from reading them.
+    pub fn facts(&self, settings: &Settings) -> (Facts, Vec<String>) {
+        let directory = &self.log.directory;
+        let instructions = project::instructions(directory, &settings.user_directory);
+        let zone = time_zone(&settings.environment).unwrap_or(TimeZone::UTC);
+        let facts = Facts {
+            directory: directory.clone(),
+            instructions: instructions.text,
+            date: zone.to_datetime(Timestamp::now()).date().to_string(),
+            mode: settings.mode,
+            saved_in: Some(self.saved_questions()),
+        };
+        (facts, instructions.warnings)
+    }
+}
+
+/// The caller's. `TimeZone::system` would follow the daemon's own `TZ`.
+fn time_zone(environment: &Environment) -> Option<TimeZone> {
+    let name = environment.get("TZ").unwrap_or("/etc/localtime");
+    let name = name.trim_start_matches(':');
+    let zone = match name.starts_with('/') {
+        true => TimeZone::tzif(name, &fs::read(name).ok()?),
+        false => TimeZone::get(name).or_else(|_| TimeZone::posix(name)),
+    };
+    zone.ok()
+}

@@ -1,0 +1,250 @@
+//! The pieces of a server's answer become Ollama's lines, or its one reply.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use super::{
+    Error, Result,
+    request::{Face, Job},
+};
+use crate::{
+    core::{
+        calls::{Gathered, Reader, Shown},
+        chat::Usage,
+    },
+    models::Piece,
+};
+
+pub struct Answer {
+    face: Face,
+    /// As the client wrote it.
+    model: String,
+    began: Timestamp,
+    id_prefix: String,
+    /// Taken at the end.
+    reader: Option<Reader>,
+    /// Whether to look in the text for calls and `<think>`. If not, it is passed on untouched.
+    sifts: bool,
+    /// What has come so far, if the client wants one reply.
+    collected: Option<Shown>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    model: &'a str,
+    #[serde(serialize_with = "rfc3339")]
+    created_at: Timestamp,
+    #[serde(flatten)]
+    said: Said<'a>,
+    done: bool,
+    #[serde(flatten)]
+    end: Option<End<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Said<'a> {
+    Chat {
+        message: Message<'a>,
+    },
+    Generate {
+        response: &'a str,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        thinking: &'a str,
+    },
+}
+
+#[derive(Serialize)]
+struct Message<'a> {
+    role: &'static str,
+    content: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    thinking: &'a str,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    tool_calls: &'a [Value],
+}
+
+#[derive(Serialize)]
+struct End<'a> {
+    done_reason: &'a str,
+    #[serde(flatten)]
+    counts: Option<Counts>,
+}
+
+/// Durations are in nanoseconds.
+#[derive(Serialize)]
+struct Counts {
+    total_duration: u64,
+    prompt_eval_count: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_eval_duration: Option<u64>,
+    eval_count: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    eval_duration: Option<u64>,
+}
+
+/// The reply to a request that only loads or unloads.
+pub fn loaded(face: Face, model: &str, done_reason: &str, now: Timestamp) -> Vec<u8> {
+    let end = Some(End {
+        done_reason,
+        counts: None,
+    });
+    let mut out = Vec::new();
+    Line::new(face, model, now, &Shown::default(), &[], end).write(&mut out);
+    out
+}
+
+impl Answer {
+    pub fn new(
+        model: String,
+        job: &Job,
+        recover: bool,
+        id_prefix: String,
+        began: Timestamp,
+    ) -> Self {
+        Self {
+            face: job.face,
+            model,
+            began,
+            id_prefix,
+            reader: Some(Reader::new(Arc::clone(&job.tools), recover).relaying()),
+            sifts: job.face == Face::Chat && (job.wants_thinking || !job.tools.is_empty()),
+            collected: (!job.stream).then(Shown::default),
+        }
+    }
+
+    /// Appends the lines that this piece makes. True if they are the last.
+    pub fn write(&mut self, piece: Piece, now: Timestamp, out: &mut Vec<u8>) -> Result<bool> {
+        let mut shown = Shown::default();
+        match (piece, &mut self.reader) {
+            (Piece::Text(text), Some(reader)) if self.sifts => shown = reader.text(&text),
+            (Piece::Text(text), _) => shown.text = text,
+            (Piece::Reasoning(_, text), _) => shown.reasoning = text,
+            (Piece::Call(fragment), Some(reader)) if self.face == Face::Chat => {
+                reader.fragment(fragment);
+            }
+            (Piece::Call(_) | Piece::Progress { .. }, _) => {}
+            (Piece::Done { finish, usage }, _) => {
+                self.finish(&finish, &usage, now, out)?;
+                return Ok(true);
+            }
+        }
+        self.say(&shown, now, out);
+        Ok(false)
+    }
+
+    fn say(&mut self, shown: &Shown, now: Timestamp, out: &mut Vec<u8>) {
+        if let Some(collected) = &mut self.collected {
+            collected.text += &shown.text;
+            collected.reasoning += &shown.reasoning;
+        } else if *shown != Shown::default() {
+            Line::new(self.face, &self.model, now, shown, &[], None).write(out);
+        }
+    }
+
+    fn finish(
+        &mut self,
+        done_reason: &str,
+        usage: &Usage,
+        now: Timestamp,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let Some(reader) = self.reader.take() else {
+            return Ok(());
+        };
+        let finished = reader.finish(false, &self.id_prefix);
+        self.say(&finished.rest, now, out);
+        let calls = finished.calls.into_iter().enumerate().map(tool_call);
+        let mut calls = calls.collect::<Result<Vec<_>>>()?;
+        let mut shown = Shown::default();
+        if let Some(collected) = self.collected.take() {
+            shown = collected;
+            if finished.recovered {
+                shown.text = shown.text.trim().to_owned();
+            }
+        } else if !calls.is_empty() {
+            Line::new(self.face, &self.model, now, &shown, &calls, None).write(out);
+            calls.clear();
+        }
+        let nanoseconds = |ms: f64| (ms * 1e6) as u64;
+        let counts = Some(Counts {
+            total_duration: now
+                .duration_since(self.began)
+                .as_nanos()
+                .try_into()
+                .unwrap_or(0),
+            prompt_eval_count: usage.prompt_tokens.unwrap_or(0),
+            prompt_eval_duration: usage.read_ms.map(nanoseconds),
+            eval_count: usage.completion_tokens.unwrap_or(0),
+            eval_duration: usage.write_ms.map(nanoseconds),
+        });
+        let end = Some(End {
+            done_reason,
+            counts,
+        });
+        Line::new(self.face, &self.model, now, &shown, &calls, end).write(out);
+        Ok(())
+    }
+}
+
+impl<'a> Line<'a> {
+    fn new(
+        face: Face,
+        model: &'a str,
+        created_at: Timestamp,
+        shown: &'a Shown,
+        tool_calls: &'a [Value],
+        end: Option<End<'a>>,
+    ) -> Self {
+        let (content, thinking) = (&*shown.text, &*shown.reasoning);
+        let said = match face {
+            Face::Chat => Said::Chat {
+                message: Message {
+                    role: "assistant",
+                    content,
+                    thinking,
+                    tool_calls,
+                },
+            },
+            Face::Generate => Said::Generate {
+                response: content,
+                thinking,
+            },
+        };
+        let done = end.is_some();
+        Self {
+            model,
+            created_at,
+            said,
+            done,
+            end,
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *out, self).expect("plain data, written to memory");
+        out.push(b'\n');
+    }
+}
+
+fn tool_call((index, Gathered { call, problem }): (usize, Gathered)) -> Result<Value> {
+    let arguments = serde_json::from_str::<Value>(&call.arguments).ok();
+    let arguments = arguments.filter(|_| problem.is_none()).ok_or_else(|| {
+        Error::new(
+            502,
+            format!(
+                "the arguments of a call to {} are cut off or unreadable",
+                call.name
+            ),
+        )
+    })?;
+    let function = json!({"index": index, "name": call.name, "arguments": arguments});
+    Ok(json!({"id": call.id, "function": function}))
+}
+
+fn rfc3339<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(time)
+}

@@ -1,0 +1,494 @@
+//! The calls of `mm.v1.AgentService`. `proto/mm/v1/agent.proto` says what each one does.
+
+use std::{path::Path, process, sync::Arc};
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use mm_proto::v1::{
+    agent_service_server::AgentService,
+    {self as pb},
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::{
+    Api,
+    inbound::{self, Caller, number, text},
+    outbound,
+};
+use crate::{
+    agent::{
+        idle,
+        turn::Asker,
+        work::{self, Services, Work},
+    },
+    api::doctor::Doctor,
+    config::{ProjectFile, Settings},
+    core::{
+        error::{Error, Result},
+        event::Question,
+    },
+    log::Cursor,
+    models::{
+        Load,
+        resolve::{self, Route, Unrouted},
+    },
+    project,
+    session::{Draft, Opening, Session},
+    tools,
+};
+
+type Reply<T> = Result<Response<T>, Status>;
+
+fn reply<T>(message: T) -> Reply<T> {
+    Ok(Response::new(message))
+}
+
+#[tonic::async_trait]
+impl AgentService for Api {
+    type FollowStream = BoxStream<'static, Result<pb::FollowResponse, Status>>;
+    type DiagnoseStream = BoxStream<'static, Result<pb::DiagnoseResponse, Status>>;
+
+    async fn status(&self, _: Request<pb::StatusRequest>) -> Reply<pb::StatusResponse> {
+        let (loaded, busy) = self.sessions.counts();
+        // Every command asks for the status first, so an edit needs neither a restart nor a timer.
+        let gateway = self.gateway.refresh().await;
+        reply(pb::StatusResponse {
+            version: env!("CARGO_PKG_VERSION").into(),
+            protocol: mm_proto::PROTOCOL,
+            pid: process::id(),
+            socket: self.about.socket.clone(),
+            data_directory: self.services().paths.data.to_string_lossy().into(),
+            executable: self.about.executable.clone(),
+            executable_time_ms: self.about.executable_time_ms,
+            start_time_ms: self.about.start_time_ms,
+            busy_sessions: busy as u32,
+            loaded_sessions: loaded as u32,
+            managed: self.about.managed,
+            gateway_address: gateway.address.map(|it| it.to_string()).unwrap_or_default(),
+            gateway_error: gateway.error.unwrap_or_default(),
+            host: rustix::system::uname().nodename().to_string_lossy().into(),
+        })
+    }
+
+    async fn shutdown(&self, request: Request<pb::ShutdownRequest>) -> Reply<pb::ShutdownResponse> {
+        if request.get_ref().if_idle && self.sessions.counts().1 > 0 {
+            return Err(Error::Blocked("a turn is running".into()).into());
+        }
+        self.shutdown.cancel();
+        reply(pb::ShutdownResponse {})
+    }
+
+    async fn create_session(
+        &self,
+        request: Request<pb::CreateSessionRequest>,
+    ) -> Reply<pb::CreateSessionResponse> {
+        let request = request.into_inner();
+        let caller = Caller::from(request.caller);
+        let mcp = request.mcp_servers.into_iter().map(inbound::mcp_server);
+        let opening = Opening {
+            name: text(request.name),
+            directory: caller.directory()?,
+            environment: caller.environment,
+            choice: caller.choice,
+            remember: request.remember,
+            mcp: mcp.collect::<Result<_>>()?,
+        };
+        reply(match self.sessions.open_or_create(opening).await {
+            Ok((session, settings)) => pb::CreateSessionResponse {
+                session: Some(describe(&session)),
+                choices: Vec::new(),
+                mode: outbound::mode(caller.mode.unwrap_or(settings.mode)).into(),
+                warnings: settings.warnings,
+            },
+            Err(Unrouted::Several(offers)) => pb::CreateSessionResponse {
+                choices: offers.into_iter().map(outbound::offer).collect(),
+                ..Default::default()
+            },
+            Err(other) => return Err(Error::from(other).into()),
+        })
+    }
+
+    async fn get_session(
+        &self,
+        request: Request<pb::GetSessionRequest>,
+    ) -> Reply<pb::GetSessionResponse> {
+        let session = self.sessions.open(&request.get_ref().session)?;
+        let session = Some(describe(&session));
+        reply(pb::GetSessionResponse { session })
+    }
+
+    async fn list_sessions(
+        &self,
+        request: Request<pb::ListSessionsRequest>,
+    ) -> Reply<pb::ListSessionsResponse> {
+        let request = request.into_inner();
+        let limit = number(request.limit.into()).map_or(usize::MAX, |limit| limit as usize);
+        let statuses = self
+            .sessions
+            .list(text(request.directory).as_deref().map(Path::new))?;
+        let sessions = statuses.take(limit).map(outbound::session).collect();
+        reply(pb::ListSessionsResponse { sessions })
+    }
+
+    async fn search_sessions(
+        &self,
+        request: Request<pb::SearchSessionsRequest>,
+    ) -> Reply<pb::SearchSessionsResponse> {
+        let found = self.sessions.search(request.into_inner().text).await?;
+        let matches = found.into_iter().map(|found| pb::SearchMatch {
+            session: Some(outbound::session(self.sessions.status(found.session))),
+            event: found.event,
+            excerpt: found.excerpt,
+        });
+        let matches = matches.collect();
+        reply(pb::SearchSessionsResponse { matches })
+    }
+
+    async fn rename_session(
+        &self,
+        request: Request<pb::RenameSessionRequest>,
+    ) -> Reply<pb::RenameSessionResponse> {
+        let request = request.into_inner();
+        self.sessions.rename(&request.session, &request.name)?;
+        reply(pb::RenameSessionResponse {})
+    }
+
+    async fn fork_session(
+        &self,
+        request: Request<pb::ForkSessionRequest>,
+    ) -> Reply<pb::ForkSessionResponse> {
+        let request = request.into_inner();
+        let turns = number(request.turns.into()).map(|turns| turns as usize);
+        let fork = self
+            .sessions
+            .fork(&request.session, text(request.name).as_deref(), turns)
+            .await?;
+        let session = Some(describe(&fork));
+        reply(pb::ForkSessionResponse { session })
+    }
+
+    async fn delete_session(
+        &self,
+        request: Request<pb::DeleteSessionRequest>,
+    ) -> Reply<pb::DeleteSessionResponse> {
+        let id = self.sessions.delete(request.into_inner().session).await?;
+        reply(pb::DeleteSessionResponse { id })
+    }
+
+    async fn ask(&self, request: Request<pb::AskRequest>) -> Reply<pb::AskResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let settings = session.workspace.settings(&caller.environment)?;
+        work::parse_rules(&request.allow).map_err(Error::Invalid)?;
+        let draft = Draft {
+            origin: caller.directory().ok(),
+            asker: caller.name,
+            text: request.text,
+            attachments: request
+                .attachments
+                .into_iter()
+                .map(inbound::attachment)
+                .collect(),
+        };
+        let completed = draft.complete(&session.workspace.log.directory, &settings)?;
+        let question = Question {
+            key: text(request.idempotency_key),
+            mode: caller.mode,
+            no_reasoning: request.no_reasoning == Some(true),
+            reasoning: request.no_reasoning == Some(false),
+            no_tools: request.no_tools,
+            allow: request.allow,
+            ..completed
+        };
+        let asker = Asker {
+            environment: caller.environment,
+            can_approve: request.can_approve,
+        };
+        let turn = session.ask(question, request.steer, asker).await?;
+        reply(pb::AskResponse { turn })
+    }
+
+    async fn follow(&self, request: Request<pb::FollowRequest>) -> Reply<Self::FollowStream> {
+        let request = request.into_inner();
+        let session = self.sessions.open(&request.session)?;
+        let cursor = Cursor {
+            after: request.after,
+            text: request.text_offset as usize,
+            reasoning: request.reasoning_offset as usize,
+        };
+        let name = (!request.replay_only).then(|| inbound::client_name(&request.client_name));
+        let owned_turn = number(request.cancel_turn_on_close).filter(|_| name.is_some());
+        let follower = session.follow(cursor, request.last_turns as usize, name)?;
+        let attached = Attached {
+            session,
+            owned_turn,
+        };
+        let items = stream::try_unfold((follower, attached), async |(mut follower, attached)| {
+            let item = follower.next().await?.map(outbound::item);
+            Ok(item.map(|item| (item, (follower, attached))))
+        });
+        reply(items.boxed())
+    }
+
+    async fn approve(&self, request: Request<pb::ApproveRequest>) -> Reply<pb::ApproveResponse> {
+        let request = request.into_inner();
+        let session = self.sessions.open(&request.session)?;
+        session
+            .approve(request.approval, inbound::verdict(request)?)
+            .await?;
+        reply(pb::ApproveResponse {})
+    }
+
+    async fn cancel(&self, request: Request<pb::CancelRequest>) -> Reply<pb::CancelResponse> {
+        let request = request.into_inner();
+        let session = self.sessions.open(&request.session)?;
+        let cancelled = session.cancel(number(request.turn)).await?;
+        reply(pb::CancelResponse { cancelled })
+    }
+
+    async fn confirm(&self, request: Request<pb::ConfirmRequest>) -> Reply<pb::ConfirmResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let asker = Asker {
+            environment: caller.environment,
+            can_approve: request.can_approve,
+        };
+        session.confirm(number(request.turn), asker).await?;
+        reply(pb::ConfirmResponse {})
+    }
+
+    async fn run_command(
+        &self,
+        request: Request<pb::RunCommandRequest>,
+    ) -> Reply<pb::RunCommandResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        session
+            .run_command(caller.name, &caller.environment, request.command)
+            .await?;
+        reply(pb::RunCommandResponse {})
+    }
+
+    async fn preread(&self, request: Request<pb::PrereadRequest>) -> Reply<pb::PrereadResponse> {
+        let request = request.into_inner();
+        Draft::check_size(&request.draft)?;
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let mut settings = session.workspace.settings(&caller.environment)?;
+        settings.adopt(caller.mode, request.no_reasoning.map(|off| !off));
+        let mode = outbound::mode(settings.mode).into();
+        session.preread(settings, request.draft).await?;
+        reply(pb::PrereadResponse { mode })
+    }
+
+    async fn compact(&self, request: Request<pb::CompactRequest>) -> Reply<pb::CompactResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let compacted = session.compact(&caller.environment, request.focus).await?;
+        let compacted = Some(outbound::compacted(compacted));
+        reply(pb::CompactResponse { compacted })
+    }
+
+    async fn get_context(
+        &self,
+        request: Request<pb::GetContextRequest>,
+    ) -> Reply<pb::GetContextResponse> {
+        let request = request.into_inner();
+        let work = self.work(&request.session, request.caller).await?;
+        let conversation = work.conversation().await?;
+        let parts = conversation.parts(|tool| match tools::mcp_server_of(&tool.name) {
+            Some(server) => format!("MCP {server}"),
+            None => "built-in tools".into(),
+        });
+        let parts = parts
+            .into_iter()
+            .map(|(name, tokens)| pb::ContextPart { name, tokens });
+        reply(pb::GetContextResponse {
+            window: work.window.unwrap_or(0),
+            tokens: conversation.tokens(),
+            compacts_at: idle::threshold(&work).unwrap_or(0),
+            parts: parts.collect(),
+        })
+    }
+
+    async fn get_next_request(
+        &self,
+        request: Request<pb::GetNextRequestRequest>,
+    ) -> Reply<pb::GetNextRequestResponse> {
+        let request = request.into_inner();
+        let work = self.work(&request.session, request.caller).await?;
+        let prompt = work.conversation().await?.prompt();
+        let body = work.route.server.body(&work.request(&prompt)?).to_string();
+        reply(pb::GetNextRequestResponse { body })
+    }
+
+    async fn switch_model(
+        &self,
+        request: Request<pb::SwitchModelRequest>,
+    ) -> Reply<pb::SwitchModelResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let switch = session
+            .switch(&caller.environment, &caller.choice, request.dry_run)
+            .await?;
+        reply(pb::SwitchModelResponse {
+            model: switch.model,
+            reread_tokens: switch.reread_tokens,
+            window: switch.window.unwrap_or(0),
+            compacts: switch.compacts,
+        })
+    }
+
+    async fn diff(&self, request: Request<pb::DiffRequest>) -> Reply<pb::DiffResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let bytes = session
+            .diff(&caller.environment, number(request.turn), request.as_patch)
+            .await?;
+        let (diff, patch) = match request.as_patch {
+            true => (String::new(), bytes),
+            false => (String::from_utf8_lossy(&bytes).into(), Vec::new()),
+        };
+        reply(pb::DiffResponse { diff, patch })
+    }
+
+    async fn undo(&self, request: Request<pb::UndoRequest>) -> Reply<pb::UndoResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let undone = Some(outbound::undone(session.undo(&caller.environment).await?));
+        reply(pb::UndoResponse { undone })
+    }
+
+    async fn redo(&self, request: Request<pb::RedoRequest>) -> Reply<pb::RedoResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let redone = Some(outbound::undone(session.redo(&caller.environment).await?));
+        reply(pb::RedoResponse { redone })
+    }
+
+    async fn list_models(
+        &self,
+        request: Request<pb::ListModelsRequest>,
+    ) -> Reply<pb::ListModelsResponse> {
+        let caller = Caller::from(request.into_inner().caller);
+        let (services, directory) = (self.services(), caller.directory()?);
+        let load = |choice: &_| services.settings(&caller.environment, &directory, choice);
+        let (offers, problems) =
+            resolve::survey(&services.backends, &load(&caller.choice)?, load).await?;
+        let models = offers.into_iter().map(outbound::offer).collect();
+        reply(pb::ListModelsResponse { models, problems })
+    }
+
+    async fn list_commands(
+        &self,
+        request: Request<pb::ListCommandsRequest>,
+    ) -> Reply<pb::ListCommandsResponse> {
+        let caller = Caller::from(request.into_inner().caller);
+        let commands = project::commands(
+            &caller.directory()?,
+            &self.settings(&caller)?.user_directory,
+        );
+        let commands = commands.into_iter().map(|command| pb::CustomCommand {
+            name: command.name,
+            description: command.description,
+        });
+        let commands = commands.collect();
+        reply(pb::ListCommandsResponse { commands })
+    }
+
+    async fn diagnose(&self, request: Request<pb::DiagnoseRequest>) -> Reply<Self::DiagnoseStream> {
+        let settings = self.settings(&request.into_inner().caller.into());
+        let (findings, found) = mpsc::unbounded_channel();
+        let services = self.sessions.services.clone();
+        tokio::spawn(async move {
+            let doctor = Doctor { services, findings };
+            tokio::select! {
+                () = doctor.examine(settings) => {}
+                () = doctor.findings.closed() => {}
+            }
+        });
+        reply(
+            UnboundedReceiverStream::new(found)
+                .map(outbound::finding)
+                .map(Ok)
+                .boxed(),
+        )
+    }
+
+    async fn derive_model(
+        &self,
+        request: Request<pb::DeriveModelRequest>,
+    ) -> Reply<pb::DeriveModelResponse> {
+        let request = request.into_inner();
+        let settings = self.settings(&request.caller.into())?;
+        let Services {
+            backends, store, ..
+        } = self.services();
+        let route = Route::find(backends, store, &settings, None)
+            .await
+            .map_err(Error::from)?;
+        let model = route
+            .server
+            .derive_model(&route.model, request.window)
+            .await;
+        let model = model.map_err(|failure| Error::Blocked(route.explain(&failure)))?;
+        reply(pb::DeriveModelResponse { model })
+    }
+
+    async fn trust(&self, request: Request<pb::TrustRequest>) -> Reply<pb::TrustResponse> {
+        let directory = Caller::from(request.into_inner().caller).directory()?;
+        let missing = || Error::NotFound(format!("{} has no mm.yaml", directory.display()));
+        let file = ProjectFile::find(&directory)?.ok_or_else(missing)?;
+        let keys = file.guarded_keys()?;
+        self.services().store.trust(&file)?;
+        let path = file.path.to_string_lossy().into();
+        reply(pb::TrustResponse { path, keys })
+    }
+}
+
+impl Api {
+    fn services(&self) -> &Services {
+        &self.sessions.services
+    }
+
+    fn open(&self, session: &str, caller: Option<pb::Caller>) -> Result<(Arc<Session>, Caller)> {
+        Ok((self.sessions.open(session)?, caller.into()))
+    }
+
+    /// For a call that concerns no session.
+    fn settings(&self, caller: &Caller) -> Result<Settings> {
+        let directory = caller.directory()?;
+        let mut settings =
+            self.services()
+                .settings(&caller.environment, &directory, &caller.choice)?;
+        settings.adopt(caller.mode, None);
+        Ok(settings)
+    }
+
+    async fn work(&self, session: &str, caller: Option<pb::Caller>) -> Result<Work> {
+        let (session, caller) = self.open(session, caller)?;
+        let settings = Arc::new(session.workspace.settings(&caller.environment)?);
+        Ok(Work::open(&session.workspace, &settings, Load::Never).await?)
+    }
+}
+
+fn describe(session: &Session) -> pb::Session {
+    outbound::session(session.workspace.log.status())
+}
+
+/// Keeps a session in memory while a client follows it.
+struct Attached {
+    session: Arc<Session>,
+    owned_turn: Option<u64>,
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        if let Some(turn) = self.owned_turn {
+            self.session.abandon(turn);
+        }
+    }
+}

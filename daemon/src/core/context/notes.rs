@@ -1,0 +1,159 @@
+//! Everything that mm itself says to the model.
+
+use std::{fmt::Write, path::Path};
+
+use crate::core::{choice::Mode, event::Facts};
+
+/// The same in every project, so that all sessions on a server share its cache.
+pub const SYSTEM: &str = "You are mm, a coding agent. Use the tools to inspect and change the \
+    user's project instead of guessing. Read a file before you edit it, keep changes small, and \
+    check them. Answer briefly. Text in <note> tags comes from mm.";
+
+pub const SYSTEM_WITHOUT_TOOLS: &str =
+    "You are mm, a coding assistant. Answer briefly. Text in <note> tags comes from mm.";
+
+pub const STEERING: &str = "<note>The user has just added this. Follow it.</note>\n";
+
+pub const NOT_RUN: &str = "Not run: the turn ended first.";
+
+pub const INTERRUPTED: &str = "Interrupted before it finished. It may have had some effect.";
+
+pub const SHORTENED: &str = "[shortened to save room; call the tool again to see the rest]";
+
+pub const IMAGE_LEFT_OUT: &str =
+    "\n<note>An image here is left out: the server refused it, so you cannot see it.</note>";
+
+pub const TYPED_EARLIER: &str =
+    "What the user typed earlier, word for word and in order. Later words overrule earlier ones:\n";
+
+const ATTACHMENT: &str = "\n\n<file name=";
+
+pub fn note(text: &str) -> String {
+    format!("<note>{text}</note>")
+}
+
+/// What the model does not know yet. What changes most often comes last.
+pub(super) fn facts(told: Option<&Facts>, now: &Facts) -> Option<String> {
+    let mut text = String::new();
+    if told.is_none_or(|told| told.directory != now.directory) {
+        let _ = writeln!(text, "Directory: {}", now.directory.display());
+    }
+    if told.map_or("", |told| &told.instructions) != now.instructions {
+        if told.is_some() {
+            text += "The instructions have changed. These replace the earlier ones:\n";
+        }
+        let instructions = Some(now.instructions.trim_end()).filter(|text| !text.is_empty());
+        let _ = writeln!(text, "{}", instructions.unwrap_or("(none)"));
+    }
+    if let (Some(old), Some(new)) = (told.and_then(|told| told.saved_in.as_ref()), &now.saved_in)
+        && old != new
+    {
+        let _ = writeln!(
+            text,
+            "The files in {} are now in {}",
+            old.display(),
+            new.display()
+        );
+    }
+    if told.is_none_or(|told| told.date != now.date) {
+        let _ = writeln!(text, "Date: {}", now.date);
+    }
+    if told.is_none_or(|told| told.mode != now.mode) {
+        let meaning = match now.mode {
+            Mode::Ask => "the user approves commands and edits",
+            Mode::Auto => "commands run in a sandbox",
+            Mode::Full => "tools run without asking",
+        };
+        let _ = writeln!(text, "Mode: {} ({meaning})", now.mode.name());
+    }
+    (!text.is_empty()).then(|| format!("<note>\n{text}</note>"))
+}
+
+/// `insist` is for a model that has answered with a call.
+pub fn summary_request(tokens: u32, focus: &str, insist: bool) -> String {
+    let mut text = format!(
+        "Summarise this conversation so that you can continue it from the summary alone: the \
+         goal, the user's standing instructions, findings and decisions, and what is left to do. \
+         Keep exact names. At most {} words. Call no tool.",
+        tokens * 2 / 3
+    );
+    if insist {
+        text += " Tools are off for this reply: write plain prose, and do not go on with the task.";
+    }
+    if !focus.is_empty() {
+        let _ = write!(text, " Focus on: {focus}");
+    }
+    note(&text)
+}
+
+pub fn typed_left_out(messages: usize, file: &Path) -> String {
+    let file = file.display();
+    format!("[{messages} of these are shortened or left out. For all of them, read {file}]\n")
+}
+
+pub fn saved_question(what: &str, file: &str) -> String {
+    format!("[Left out to save room: {what}. For all of it, read {file}]")
+}
+
+pub fn denied(reason: &str) -> String {
+    match reason.trim() {
+        "" => "The user denied this call. Do not try it another way.".into(),
+        reason => format!("This call was denied: {reason}"),
+    }
+}
+
+pub fn kept_in_sandbox(reason: &str) -> String {
+    let text = format!("The user did not let this run outside the sandbox. {reason}");
+    format!("\n{}", note(text.trim_end()))
+}
+
+pub fn empty_reply(tools: &[&str]) -> String {
+    match tools {
+        [] => note("Your reply was empty. Answer the user."),
+        tools => note(&format!(
+            "Your reply was empty. Answer the user, or call one of these tools: {}.",
+            tools.join(", ")
+        )),
+    }
+}
+
+pub fn runaway_reply() -> String {
+    note("Your reply kept going without an end, and was dropped. Take the next step, briefly.")
+}
+
+pub fn repeated_calls() -> String {
+    note("You keep repeating the same call with the same result. Do something else, or answer.")
+}
+
+pub fn command_ran(command: &str, output: &str) -> String {
+    note(&format!("The user ran `{command}`:\n{output}\n"))
+}
+
+pub fn left_out(notes: usize) -> String {
+    note(&format!(
+        "{notes} earlier notes on what the user did are left out to save room."
+    ))
+}
+
+pub fn undone(files: &str) -> String {
+    match files {
+        "" => note("The user tried to undo your last changes, but no file could be taken back."),
+        _ => note(&format!("The user undid your last changes to: {files}.")),
+    }
+}
+
+pub fn redone(files: &str) -> String {
+    match files {
+        "" => note("The user tried to bring back your undone changes, but they stay undone."),
+        _ => note(&format!("The user brought back your changes to: {files}.")),
+    }
+}
+
+pub fn attachment(name: &str, text: &str) -> String {
+    format!("{ATTACHMENT}{name:?}>\n{}\n</file>", text.trim_end())
+}
+
+/// `None` if the question has no attached text.
+pub fn before_attachments(question: &str) -> Option<&str> {
+    Some(question.split_once(ATTACHMENT)?.0)
+}

@@ -1,0 +1,357 @@
+//! What a session's log holds.
+//!
+//! The serde form of these types is the stored format. Whatever the model was told is stored as the
+//! very text that was sent, so that a later release sends the same bytes.
+
+use std::{ops::Not, path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::core::{
+    chat::{Call, Content, ReasoningField, ToolSpec, Usage},
+    choice::{Choice, Mode},
+};
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Counts from 1 in each session.
+    pub number: u64,
+    pub time_ms: i64,
+    /// The number of the `Queued` event that began its turn, or zero.
+    pub turn: u64,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// The user picked a model. The next turn configures the session anew.
+    Chose(Choice),
+    Configured(Arc<Setup>),
+    Queued(Arc<Question>),
+    Asked(Asked),
+    Answer(Answer),
+    ApprovalAsked {
+        action: Action,
+        reason: String,
+        rules: Vec<String>,
+    },
+    ApprovalAnswered {
+        approval: u64,
+        verdict: Verdict,
+    },
+    ToolStarted {
+        action: Action,
+        count: u32,
+        limit: u32,
+    },
+    ToolFinished {
+        action: Action,
+        status: ToolStatus,
+        content: Content,
+    },
+    /// A note for the model in the middle of a turn.
+    Nudged(String),
+    /// Format 1's checkpoint: a git tree, before a turn's first call that may write and after that turn.
+    Saved(String),
+    /// A call changed files. The checkpoints have a record of it, unless it is `uncovered`.
+    Changed {
+        /// The number of its `ToolStarted` event.
+        call: u64,
+        /// Why there is no record.
+        uncovered: Option<String>,
+    },
+    TurnEnded {
+        outcome: Outcome,
+        message: String,
+        denied_calls: u32,
+    },
+    Notice {
+        severity: Severity,
+        text: String,
+    },
+    Compacted(Compacted),
+    ImagesLeftOut(ImagesLeftOut),
+    CommandRan {
+        asker: String,
+        command: String,
+        output: String,
+        failed: bool,
+        note: String,
+    },
+    Undone(Undone),
+    Redone(Undone),
+    /// The events before this one were copied from another session.
+    Forked,
+}
+
+/// What every request of a session begins with, and where it goes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub profile: Option<String>,
+    pub provider: String,
+    pub base_url: String,
+    pub model: String,
+    pub system: String,
+    pub tools: Arc<[ToolSpec]>,
+    pub style: ToolStyle,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStyle {
+    Native,
+    /// The template cannot carry tools, so the system prompt describes them.
+    Text,
+    /// The session was started without tools.
+    Omitted,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Question {
+    pub label: Label,
+    /// What the model gets, with commands expanded and attachments added.
+    pub content: Content,
+    /// The user's own words, where `content` also has piped or attached text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed: Option<String>,
+    /// The files that `content` has whole, as they were on disk.
+    #[serde(skip)]
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    pub key: Option<String>,
+    /// The running turn that it should enter.
+    pub steers: Option<u64>,
+    pub mode: Option<Mode>,
+    pub no_reasoning: bool,
+    /// Reasoning is on, whatever the settings say.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reasoning: bool,
+    pub no_tools: bool,
+    pub allow: Vec<String>,
+}
+
+/// A question as people see it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Label {
+    pub asker: String,
+    pub text: String,
+    pub attachments: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Asked {
+    pub queued: u64,
+    pub label: Label,
+    pub mode: Mode,
+    /// The notes that go before the question's text.
+    pub preface: String,
+    /// Set if the preface tells the model of new ones.
+    pub facts: Option<Facts>,
+}
+
+/// What varies between projects and days, and therefore stays out of the system prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub directory: PathBuf,
+    pub instructions: String,
+    pub date: String,
+    pub mode: Mode,
+    /// Where the questions that left the prompt are, once the model has been told of any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_in: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// As shown: without the markup of calls and reasoning.
+    pub text: String,
+    pub reasoning: String,
+    /// Set if the server sent reasoning in a field of its own.
+    pub reasoning_field: Option<ReasoningField>,
+    /// The content as the model wrote it, where that differs from `text`.
+    pub written: Option<String>,
+    /// The calls were recovered from `written`.
+    pub recovered: bool,
+    pub calls: Vec<Call>,
+    pub usage: Usage,
+    pub window: Option<u32>,
+    /// Which start of the server wrote it, where that can be told.
+    pub server_instance: Option<String>,
+    pub end: AnswerEnd,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AnswerEnd {
+    #[default]
+    Complete,
+    Cut,
+    Interrupted,
+    /// It stays in the transcript but out of the prompt.
+    Discarded,
+}
+
+/// A tool call, described for people.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Action {
+    pub call_id: String,
+    pub tool: String,
+    pub subject: String,
+    pub path: Option<PathBuf>,
+    pub diff: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub decision: Decision,
+    pub reason: String,
+    pub client: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Once,
+    Always,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolStatus {
+    Ok,
+    Failed,
+    Denied,
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Cancelled,
+    Interrupted,
+    Limit,
+    /// The question cannot fit the window, and leaves the prompt again.
+    Refused,
+    Withdrawn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compacted {
+    pub rewrite: Rewrite,
+    pub tokens_before: u32,
+    pub tokens_after: u32,
+    pub background: bool,
+}
+
+/// How a compaction changes the prompt. Messages are named by the events that made them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rewrite {
+    /// `opening` replaces the messages before `keep_from`.
+    Replace {
+        keep_from: u64,
+        opening: String,
+        /// `None` if those messages were dropped without one.
+        summary: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        saved: Option<SavedQuestions>,
+    },
+    Shorten {
+        /// Answers before this one lose their reasoning.
+        keep_from: u64,
+        results: Vec<(u64, String)>,
+    },
+}
+
+/// The files that an opening refers the model to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedQuestions {
+    pub directory: PathBuf,
+    /// The `Asked` events whose questions have a file of their own.
+    pub questions: Vec<u64>,
+}
+
+/// Images that a server refused leave the prompt for good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImagesLeftOut {
+    /// The event that made each one's message, and its index there. In order.
+    pub images: Vec<(u64, usize)>,
+    /// Ends the message's text, once for each image.
+    pub note: String,
+}
+
+/// What an undo or a redo did.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Undone {
+    pub turn: u64,
+    pub restored: Vec<String>,
+    pub deleted: Vec<String>,
+    pub kept: Vec<String>,
+    /// For the user: what else stays.
+    pub notes: Vec<String>,
+    /// For the model.
+    pub note: String,
+    /// The checkpoints' record of it. Format 1 has none, and so no redo.
+    pub record: Option<u64>,
+}
+
+impl Question {
+    /// `None` leaves it to the settings.
+    pub fn think(&self) -> Option<bool> {
+        (self.reasoning || self.no_reasoning).then_some(self.reasoning)
+    }
+}
+
+impl Answer {
+    /// Whether it was the window, and not `max_tokens`, that cut it off.
+    pub fn filled_window(&self) -> bool {
+        let counts = [self.usage.prompt_tokens, self.usage.completion_tokens];
+        let total: u64 = counts.into_iter().flatten().map(u64::from).sum();
+        self.end == AnswerEnd::Cut && self.window.is_some_and(|window| total + 1 >= window.into())
+    }
+
+    pub fn discarded(self) -> Self {
+        let end = AnswerEnd::Discarded;
+        Self { end, ..self }
+    }
+}
+
+impl Action {
+    /// For a call that never got as far as being understood.
+    pub fn of(call: &Call) -> Self {
+        Self {
+            call_id: call.id.clone(),
+            tool: call.name.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Event {
+    /// The text that a search looks at.
+    pub fn searchable(&self) -> Vec<&str> {
+        match self {
+            Self::Queued(question) => vec![&question.label.text],
+            Self::Answer(answer) => vec![&answer.text],
+            Self::ToolFinished {
+                action, content, ..
+            } => vec![&action.subject, &content.text],
+            Self::CommandRan {
+                command, output, ..
+            } => vec![command, output],
+            _ => Vec::new(),
+        }
+    }
+}

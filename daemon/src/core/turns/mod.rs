@@ -1,0 +1,158 @@
+//! The state of a session's turns, folded from its log. Nothing here does I/O or reads a clock.
+
+mod changes;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use changes::{Changes, Source, StartedCall, Step};
+
+use crate::core::{
+    chat::{Call, Usage},
+    choice::Choice,
+    event::{Action, AnswerEnd, Event, Outcome, Question, Record, Setup, ToolStatus, Verdict},
+};
+
+const TITLE_CHARS: usize = 80;
+
+#[derive(Default)]
+pub struct Turns {
+    pub title: String,
+    /// The flags that the user gave, with the profile and model that they came to.
+    pub choice: Choice,
+    /// The latest setup, even if the user has picked another model since.
+    pub last_setup: Option<Arc<Setup>>,
+    pub queue: Vec<(u64, Arc<Question>)>,
+    /// The one that began the latest turn.
+    pub last_question: Option<Arc<Question>>,
+    pub running: Option<Running>,
+    pub failed: bool,
+    pub window: Option<u32>,
+    pub server_instance: Option<String>,
+    /// The numbers of the events that begin and end each finished turn.
+    pub finished: Vec<(u64, u64)>,
+    pub changes: Changes,
+    keys: HashMap<String, u64>,
+}
+
+#[derive(Default)]
+pub struct Running {
+    pub turn: u64,
+    /// The number of its `Asked` event.
+    pub since: u64,
+    /// Calls that have no result yet.
+    pub open_calls: Vec<Call>,
+    /// The first of them, once it has been described.
+    pub action: Option<Action>,
+    pub started: bool,
+    /// The number of the approval that waits for an answer.
+    pub approval: Option<u64>,
+    pub verdict: Option<Verdict>,
+    pub denied_calls: u32,
+}
+
+impl Turns {
+    pub fn turn_with_key(&self, key: &str) -> Option<u64> {
+        self.keys.get(key).copied()
+    }
+
+    pub fn running_turn(&self) -> Option<u64> {
+        self.running.as_ref().map(|running| running.turn)
+    }
+
+    pub fn is_queued(&self, turn: u64) -> bool {
+        self.queue.iter().any(|(queued, _)| *queued == turn)
+    }
+
+    pub fn apply(&mut self, record: &Record) {
+        let &Record { number, turn, .. } = record;
+        match &record.event {
+            Event::Chose(choice) => (self.choice, self.window) = (choice.clone(), None),
+            Event::Configured(setup) => {
+                self.choice.profile = Some(setup.profile.clone().unwrap_or_default());
+                self.choice.model = Some(setup.model.clone());
+                self.last_setup = Some(setup.clone());
+            }
+            Event::Queued(question) => {
+                if self.title.is_empty() {
+                    self.title = title(question);
+                }
+                self.keys
+                    .extend(question.key.clone().map(|key| (key, number)));
+                self.queue.push((number, question.clone()));
+            }
+            Event::Asked(asked) => {
+                let taken = self
+                    .queue
+                    .extract_if(.., |(queued, _)| *queued == asked.queued);
+                let question = taken.last().map(|(_, question)| question);
+                if asked.queued == turn {
+                    self.last_question = question;
+                    self.failed = false;
+                    self.running = Some(Running {
+                        turn,
+                        since: number,
+                        ..Running::default()
+                    });
+                }
+            }
+            Event::Answer(answer) if answer.usage != Usage::default() => {
+                self.window = answer.window.or(self.window);
+                self.server_instance.clone_from(&answer.server_instance);
+            }
+            Event::TurnEnded { outcome, .. } => {
+                self.queue.retain(|(queued, _)| *queued != turn);
+                if let Some(ended) = self.running.take_if(|running| running.turn == turn) {
+                    self.finished.push((ended.since, number));
+                }
+                self.failed |=
+                    matches!(outcome, Outcome::Failed | Outcome::Limit | Outcome::Refused);
+            }
+            // The keys stay with the original.
+            Event::Forked => self.keys.clear(),
+            _ => {}
+        }
+        self.changes.apply(record);
+        if let Some(running) = &mut self.running {
+            running.apply(number, &record.event);
+        }
+    }
+}
+
+impl Running {
+    fn apply(&mut self, number: u64, event: &Event) {
+        match event {
+            Event::Answer(answer) if answer.end != AnswerEnd::Discarded => {
+                self.open_calls.clone_from(&answer.calls);
+            }
+            Event::ApprovalAsked { action, .. } => {
+                self.action = Some(action.clone());
+                self.approval = Some(number);
+            }
+            Event::ApprovalAnswered { verdict, .. } => {
+                self.approval = None;
+                self.verdict = Some(verdict.clone());
+            }
+            Event::ToolStarted { action, .. } => {
+                self.action = Some(action.clone());
+                self.started = true;
+            }
+            Event::ToolFinished { action, status, .. } => {
+                self.open_calls.retain(|call| call.id != action.call_id);
+                self.action = None;
+                self.started = false;
+                self.approval = None;
+                self.denied_calls += u32::from(*status == ToolStatus::Denied);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Asking the model for a title would push the conversation out of the server's cache.
+fn title(question: &Question) -> String {
+    let label = &question.label;
+    let attachments = label.attachments.iter().map(String::as_str);
+    let words = label.text.split_whitespace().chain(attachments);
+    let spaced = words.flat_map(|word| [" ", word]).skip(1);
+    spaced.flat_map(str::chars).take(TITLE_CHARS).collect()
+}

@@ -1,0 +1,4 @@
+//! The file system, as every layer needs it.
+
+pub mod atomic;
+pub mod path;

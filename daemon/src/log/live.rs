@@ -1,0 +1,251 @@
+//! What followers see beside the log: the answer and the tool output under way, and the status.
+
+use std::{mem, sync::Arc};
+
+use super::{Log, State, now_ms};
+use crate::{
+    core::{
+        error::Error,
+        event::{Event, Question},
+    },
+    store::{Partial, Row},
+};
+
+/// How much of a running tool's output is kept for followers that fall behind.
+const OUTPUT_BYTES: usize = 32 << 10;
+/// How much of it the model is told if the tool is interrupted.
+const INTERRUPTED_BYTES: usize = 512;
+
+pub(super) struct Live {
+    pub status: Arc<Status>,
+    pub partial: Partial,
+    pub output: Output,
+    pub closed: Option<Error>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Status {
+    pub row: Row,
+    pub turn: Option<u64>,
+    /// The session's task has a job, if only idle work that waits.
+    pub working: bool,
+    pub activity: Option<Activity>,
+    pub clients: Vec<String>,
+    pub queue: Vec<Waiting>,
+    pub approval: Option<u64>,
+    pub tokens: u32,
+    pub window: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Waiting {
+    pub turn: u64,
+    pub question: Arc<Question>,
+    pub held: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Activity {
+    pub kind: ActivityKind,
+    pub background: bool,
+    pub detail: String,
+    /// Tokens read, and to read.
+    pub progress: (u32, u32),
+    pub speed: Option<f64>,
+    pub start_ms: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ActivityKind {
+    Waiting,
+    Reading,
+    Writing,
+    RunningTool,
+    Compacting,
+}
+
+/// The end of the running tool's output.
+#[derive(Default)]
+pub(super) struct Output {
+    pub call_id: String,
+    /// Bytes that came before `text`.
+    pub skipped: usize,
+    pub text: String,
+}
+
+impl Live {
+    pub fn new(state: &State, partial: Partial) -> Self {
+        Self {
+            status: Arc::new(Status::of(state)),
+            partial,
+            output: Output::default(),
+            closed: None,
+        }
+    }
+
+    pub fn apply(&mut self, event: &Event, state: &State) {
+        match event {
+            Event::Answer(_) => self.partial = Partial::default(),
+            Event::ToolStarted { action, .. } | Event::ToolFinished { action, .. } => {
+                self.output = Output {
+                    call_id: action.call_id.clone(),
+                    ..Output::default()
+                };
+            }
+            _ => {}
+        }
+        self.refresh(state);
+    }
+
+    /// Takes over what the log says. Returns whether followers should be told.
+    pub fn refresh(&mut self, state: &State) -> bool {
+        let new = Status::of(state);
+        let status = &self.status;
+        let held = |status: &Status| status.queue.iter().filter(|waiting| waiting.held).count();
+        let same = (&new.row, new.tokens, new.window, held(&new))
+            == (&status.row, status.tokens, status.window, held(status));
+        if !same {
+            self.status = Arc::new(Status {
+                working: status.working,
+                activity: status.activity.clone(),
+                clients: status.clients.clone(),
+                ..new
+            });
+        }
+        !same
+    }
+}
+
+impl Status {
+    /// Of a session that is not in memory.
+    pub fn stored(row: Row) -> Self {
+        Self {
+            row,
+            turn: None,
+            working: false,
+            activity: None,
+            clients: Vec::new(),
+            queue: Vec::new(),
+            approval: None,
+            tokens: 0,
+            window: None,
+        }
+    }
+
+    pub fn has_turn(&self, turn: u64) -> bool {
+        self.turn == Some(turn) || self.queue.iter().any(|waiting| waiting.turn == turn)
+    }
+
+    /// Whether a turn runs or is about to.
+    pub fn is_busy(&self) -> bool {
+        self.turn.is_some() || self.queue.iter().any(|waiting| !waiting.held)
+    }
+
+    fn of(state: &State) -> Self {
+        let turns = &state.turns;
+        let waiting = |(turn, question): &(u64, Arc<Question>)| Waiting {
+            turn: *turn,
+            question: question.clone(),
+            held: state.held.contains(turn),
+        };
+        Self {
+            turn: turns.running_turn(),
+            queue: turns.queue.iter().map(waiting).collect(),
+            approval: turns.running.as_ref().and_then(|running| running.approval),
+            tokens: state.conversation.tokens(),
+            window: turns.window,
+            ..Self::stored(state.row.clone())
+        }
+    }
+}
+
+impl Output {
+    pub fn end(&self) -> &str {
+        let start = self.text.len().saturating_sub(INTERRUPTED_BYTES);
+        self.text[self.text.ceil_char_boundary(start)..].trim_end()
+    }
+
+    fn push(&mut self, text: &str) {
+        self.text += text;
+        if self.text.len() > 2 * OUTPUT_BYTES {
+            let excess = self.text.ceil_char_boundary(self.text.len() - OUTPUT_BYTES);
+            self.text.drain(..excess);
+            self.skipped += excess;
+        }
+    }
+}
+
+impl Log {
+    pub fn show_delta(&self, text: &str, reasoning: &str) {
+        self.live.send_if_modified(|live| {
+            live.partial.text += text;
+            live.partial.reasoning += reasoning;
+            !(text.is_empty() && reasoning.is_empty())
+        });
+    }
+
+    pub fn partial_answer(&self) -> Partial {
+        self.live.borrow().partial.clone()
+    }
+
+    pub fn show_working(&self, working: bool) {
+        if self.status().working != working {
+            self.edit_status(|status| status.working = working);
+        }
+    }
+
+    pub fn show_output(&self, text: &str) {
+        self.live.send_modify(|live| live.output.push(text));
+    }
+
+    /// Shows an activity until the guard is dropped.
+    pub fn show(&self, kind: ActivityKind, background: bool, detail: &str) -> Showing<'_> {
+        let activity = Activity {
+            kind,
+            background,
+            detail: detail.to_owned(),
+            progress: (0, 0),
+            speed: None,
+            start_ms: now_ms(),
+        };
+        let mut outer = None;
+        self.edit_status(|status| outer = status.activity.replace(activity));
+        Showing { log: self, outer }
+    }
+
+    pub(super) fn edit_status(&self, edit: impl FnOnce(&mut Status)) {
+        self.live
+            .send_modify(|live| edit(Arc::make_mut(&mut live.status)));
+    }
+}
+
+#[must_use]
+pub struct Showing<'a> {
+    log: &'a Log,
+    outer: Option<Activity>,
+}
+
+impl Showing<'_> {
+    pub fn progress(&self, done: u32, total: u32, speed: Option<f64>) {
+        self.edit(|activity| (activity.progress, activity.speed) = ((done, total), speed));
+    }
+
+    pub fn becomes(&self, kind: ActivityKind) {
+        self.edit(|activity| {
+            (activity.kind, activity.start_ms) = (kind, now_ms());
+            (activity.progress, activity.speed) = ((0, 0), None);
+        });
+    }
+
+    fn edit(&self, edit: impl Fn(&mut Activity)) {
+        self.log
+            .edit_status(|status| status.activity.iter_mut().for_each(&edit));
+    }
+}
+
+impl Drop for Showing<'_> {
+    fn drop(&mut self) {
+        let outer = mem::take(&mut self.outer);
+        self.log.edit_status(|status| status.activity = outer);
+    }
+}
