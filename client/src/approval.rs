@@ -1,33 +1,49 @@
-//! The words that answer an approval.
+//! An approval that waits, and the words that answer it.
 
 use mm_proto::v1::{ApprovalAsked, Decision};
 
 use crate::render::safe;
 
-/// The answers to an approval, for a terminal that reads whole lines.
-pub fn choices(asked: &ApprovalAsked) -> String {
-    match always(asked) {
-        Some(always) => format!("Allow? y = once, a = {always}, n [reason] = no: "),
-        None => "Allow? y = once, n [reason] = no: ".to_owned(),
+#[derive(Default)]
+pub struct Approval {
+    /// The number of its event.
+    pub number: u64,
+    pub turn: u64,
+    pub asked: ApprovalAsked,
+}
+
+impl Approval {
+    pub fn decisions(&self) -> &'static [Decision] {
+        match self.asked.rules.is_empty() {
+            true => &[Decision::Once, Decision::Deny],
+            false => &[Decision::Once, Decision::Always, Decision::Deny],
+        }
     }
-}
 
-/// What "always" would allow, if it is on offer.
-pub fn always(asked: &ApprovalAsked) -> Option<String> {
-    let rules = safe::visible(&asked.rules.join(", ")).replace('\n', "\\n");
-    (!rules.is_empty()).then(|| format!("always allow {rules} in this project"))
-}
+    /// What "always" would allow, if it is on offer.
+    pub fn always(&self) -> Option<String> {
+        let rules = safe::visible(&self.asked.rules.join(", ")).replace('\n', "\\n");
+        (!rules.is_empty()).then(|| format!("always allow {rules} in this project"))
+    }
 
-/// The decision and the reason, if `line` answers an approval. Only a denial takes more words, so
-/// a sentence that starts with "a" or "yes" allows nothing.
-pub fn answer<'a>(asked: &ApprovalAsked, line: &'a str) -> Option<(Decision, &'a str)> {
-    let line = line.trim();
-    let (word, rest) = line.split_once([' ', ',', ':', '\n']).unwrap_or((line, ""));
-    match (word.to_lowercase().as_str(), rest.trim()) {
-        ("y" | "yes", "") => Some((Decision::Once, "")),
-        ("a" | "always", "") if !asked.rules.is_empty() => Some((Decision::Always, "")),
-        ("n" | "no", reason) => Some((Decision::Deny, reason)),
-        _ => None,
+    /// The answers, for a terminal that reads whole lines.
+    pub fn choices(&self) -> String {
+        let always = self.always().map(|always| format!("a = {always}, "));
+        let always = always.unwrap_or_default();
+        format!("Allow? y = once, {always}n [reason] = no: ")
+    }
+
+    /// The decision and the reason, if `line` is an answer. Only a denial takes more words, so a
+    /// sentence that starts with "a" or "yes" allows nothing.
+    pub fn read<'a>(&self, line: &'a str) -> Option<(Decision, &'a str)> {
+        let line = line.trim();
+        let (word, rest) = line.split_once([' ', ',', ':', '\n']).unwrap_or((line, ""));
+        match (word.to_lowercase().as_str(), rest.trim()) {
+            ("y" | "yes", "") => Some((Decision::Once, "")),
+            ("a" | "always", "") if self.always().is_some() => Some((Decision::Always, "")),
+            ("n" | "no", reason) => Some((Decision::Deny, reason)),
+            _ => None,
+        }
     }
 }
 
@@ -46,11 +62,9 @@ mod tests {
             ("yes but not yet", 1, None),
             ("\n", 1, None),
         ] {
-            let asked = ApprovalAsked {
-                rules: vec!["ls".into(); rules],
-                ..Default::default()
-            };
-            assert_eq!(answer(&asked, line), expected, "{line:?}");
+            let mut approval = Approval::default();
+            approval.asked.rules = vec!["ls".into(); rules];
+            assert_eq!(approval.read(line), expected, "{line:?}");
         }
     }
 }

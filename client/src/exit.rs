@@ -22,6 +22,10 @@ pub enum Exit {
 pub struct UsageError(pub String);
 
 impl Exit {
+    pub fn failed_if(failed: bool) -> Self {
+        if failed { Self::Failed } else { Self::Success }
+    }
+
     pub fn of(error: &anyhow::Error) -> Self {
         let code = error.downcast_ref().map(Status::code);
         if error.is::<UsageError>() || code == Some(Code::InvalidArgument) {

@@ -8,13 +8,12 @@ use crate::{
     render::{safe, undo},
 };
 
-pub fn json(session: &Session, events: &[Event]) -> String {
-    let events: Value = events.iter().flat_map(json::event).collect();
-    let document = serde_json::json!({"session": json::session(session), "events": events});
-    json::escape_controls(&format!("{document:#}\n"))
-}
-
-pub fn markdown(session: &Session, events: &[Event]) -> String {
+pub fn document(session: &Session, events: &[Event], as_json: bool) -> String {
+    if as_json {
+        let events: Value = events.iter().flat_map(json::event).collect();
+        let document = serde_json::json!({"session": json::session(session), "events": events});
+        return json::escape_controls(&format!("{document:#}\n"));
+    }
     let mut blocks = vec![format!("# {}", session.name)];
     for kind in events.iter().filter_map(|event| event.kind.as_ref()) {
         blocks.extend(blocks_of(kind).into_iter().filter(|it| !it.is_empty()));
@@ -27,16 +26,10 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
         Kind::Configured(it) => vec![format!("*Model: {} ({})*", it.model, it.provider)],
         Kind::Asked(it) => {
             let question = it.question.clone().unwrap_or_default();
-            let mut blocks = vec![
-                format!("## Question from {}", question.asker),
-                question.text,
-            ];
-            blocks.extend(
-                question
-                    .attachments
-                    .iter()
-                    .map(|it| format!("*Attached: {it}*")),
-            );
+            let title = format!("## Question from {}", question.asker);
+            let attached = question.attachments.iter();
+            let mut blocks = vec![title, question.text];
+            blocks.extend(attached.map(|name| format!("*Attached: {name}*")));
             blocks.push("## Answer".into());
             blocks
         }
@@ -53,13 +46,8 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
                 ToolStatus::Ok => format!("**{}**", action.tool),
                 status => format!("**{}** ({})", action.tool, word(status.as_str_name())),
             };
-            let diff = fenced("diff", &action.diff);
-            vec![
-                title,
-                fenced("", &action.subject),
-                diff,
-                fenced("", &it.output),
-            ]
+            let (subject, diff) = (fenced("", &action.subject), fenced("diff", &action.diff));
+            vec![title, subject, diff, fenced("", &it.output)]
         }
         Kind::CommandRan(it) => {
             let title = format!("## Command from {}", it.asker);
@@ -82,12 +70,8 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
 }
 
 pub fn quoted(text: &str) -> String {
-    let lines: Vec<_> = text
-        .trim()
-        .lines()
-        .map(|line| format!("> {line}"))
-        .collect();
-    lines.join("\n")
+    let lines = text.trim().lines().map(|line| format!("> {line}"));
+    Vec::from_iter(lines).join("\n")
 }
 
 /// The fence is longer than any run of backticks inside, so the text cannot close it.
@@ -99,8 +83,6 @@ pub fn fenced(language: &str, text: &str) -> String {
     }
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(3.max(longest + 1));
-    format!(
-        "{fence}{language}\n{}\n{fence}",
-        text.trim_end_matches('\n')
-    )
+    let text = text.trim_end_matches('\n');
+    format!("{fence}{language}\n{text}\n{fence}")
 }

@@ -1,6 +1,6 @@
 //! What following a session yields.
 
-use mm_proto::v1::{Delta, Event, Session, ToolOutput};
+use mm_proto::v1::{Delta, Event, Session, ToolOutput, event::Kind};
 
 /// How much of a running tool's output is kept for showing.
 const LIVE_OUTPUT_BYTES: usize = 4096;
@@ -15,6 +15,26 @@ pub enum Item {
     Session(Session),
     /// The daemon went away. The next item says that it is back.
     Disconnected,
+}
+
+impl Item {
+    /// `None` if it concerns the whole session.
+    pub fn turn(&self) -> Option<u64> {
+        match self {
+            Self::Event(it) => Some(it.turn),
+            Self::Delta(it) => Some(it.turn),
+            Self::ToolOutput(it) => Some(it.turn),
+            Self::Session(_) | Self::Disconnected => None,
+        }
+    }
+
+    /// `None` also for an event of a kind that this build does not know.
+    pub fn event(&self) -> Option<(&Event, &Kind)> {
+        let Self::Event(event) = self else {
+            return None;
+        };
+        Some((event, event.kind.as_ref()?))
+    }
 }
 
 /// Adds to a running tool's output, of which only the end is kept.

@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     json::escape_controls,
-    render::{BOLD, Output, PLAIN, Span, layout, paint::Size, safe},
+    render::{BOLD, Output, PLAIN, layout, paint::Size, safe},
 };
 
 /// A remark on stderr, for people.
@@ -64,8 +64,7 @@ pub fn table<const N: usize>(
     }
     let columns = Size::of(io::stdout()).columns;
     let styles = [BOLD].into_iter().chain(repeat(PLAIN));
-    let line =
-        |(row, style): (&str, _)| layout::clip(vec![Span::styled(row.to_owned(), style)], columns);
+    let line = |(row, style): (&str, _)| layout::row(row.into(), style, columns);
     Ok(Output::stdout().lines(text.lines().zip(styles).map(line).collect())?)
 }
 

@@ -1,46 +1,42 @@
 //! `mm acp`: the Agent Client Protocol on stdio, as a bridge that keeps no history of its own.
 
-mod commands;
 mod request;
 mod session;
 mod tool_call;
 mod updates;
 
-use std::{
-    collections::HashMap,
-    path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, path::Path};
 
 use agent_client_protocol::{
-    Agent, Client, Error, ErrorCode, Stdio, on_receive_notification, on_receive_request,
-    schema::ProtocolVersion,
-    v1::{ConnectionTo, schema as acp},
+    Agent, Error, Stdio, on_receive_notification, on_receive_request, schema::ProtocolVersion,
+    v1::schema as acp,
 };
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
-use mm_proto::v1::{CreateSessionRequest, ListSessionsRequest, Mode};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use self::session::{Order, Relay};
+use self::{
+    request::{EditorConnection, failure},
+    session::{EditorRequest, Relay},
+};
 use crate::{
-    args::{ModeArg, Options},
-    daemon::{Daemon, explain},
-    exit::{Exit, UsageError},
+    args::ModeArg,
+    daemon::Daemon,
+    exit::UsageError,
     json,
-    open::{Undecided, get_session, open, remove_session},
+    session::{
+        SessionHandle,
+        open::{Undecided, open},
+    },
 };
 
-type Editor = ConnectionTo<Client>;
-
 /// Serves one editor until it closes stdin. Turns that are running then go on in the daemon.
-pub async fn serve(daemon: Daemon, options: Options) -> Result<()> {
+pub async fn serve(mut daemon: Daemon) -> Result<()> {
+    daemon.set_name("editor");
     let bridge = &Bridge {
-        options,
-        state: Mutex::new(State {
-            daemon: daemon.named("editor"),
-            sessions: HashMap::new(),
-        }),
+        daemon: Mutex::new(daemon),
+        relays: Mutex::default(),
     };
     // A handler holds up every later message, so whatever takes long goes to a `Relay`.
     Agent
@@ -52,30 +48,28 @@ pub async fn serve(daemon: Daemon, options: Options) -> Result<()> {
             on_receive_request!(),
         )
         .on_receive_request(
-            async |request: acp::NewSessionRequest, responder, editor| match bridge
-                .attach(None, &request.cwd, request.mcp_servers, editor)
-                .await
-            {
-                Ok((relay, modes)) => {
-                    responder.respond(acp::NewSessionResponse::new(relay.id()).modes(modes))?;
-                    tokio::spawn(relay.run());
-                    Ok(())
-                }
-                Err(error) => responder.respond_with_error(failure(error)),
+            async |request: acp::NewSessionRequest, responder, editor| {
+                let opened = bridge.open(None, &request.cwd, request.mcp_servers, editor);
+                let (relay, modes) = match opened.await {
+                    Ok(opened) => opened,
+                    Err(error) => return responder.respond_with_error(failure(error)),
+                };
+                responder.respond(acp::NewSessionResponse::new(relay.id.clone()).modes(modes))?;
+                bridge.start(relay);
+                Ok(())
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async |request: acp::LoadSessionRequest, responder, editor| {
                 let (id, servers) = (Some(request.session_id), request.mcp_servers);
-                match bridge.attach(id, &request.cwd, servers, editor).await {
-                    Ok((relay, modes)) => {
-                        responder.respond(acp::LoadSessionResponse::new().modes(modes))?;
-                        tokio::spawn(relay.run());
-                        Ok(())
-                    }
-                    Err(error) => responder.respond_with_error(failure(error)),
-                }
+                let (relay, modes) = match bridge.open(id, &request.cwd, servers, editor).await {
+                    Ok(opened) => opened,
+                    Err(error) => return responder.respond_with_error(failure(error)),
+                };
+                responder.respond(acp::LoadSessionResponse::new().modes(modes))?;
+                bridge.start(relay);
+                Ok(())
             },
             on_receive_request!(),
         )
@@ -92,33 +86,34 @@ pub async fn serve(daemon: Daemon, options: Options) -> Result<()> {
             on_receive_request!(),
         )
         .on_receive_request(
-            async |request: acp::PromptRequest, responder, _| match bridge
-                .session(&request.session_id)
-            {
-                Ok(session) => Ok(session
-                    .send(Order::Prompt(request.prompt, responder.into()))
-                    .map_err(|_| Error::internal_error())?),
-                Err(error) => responder.respond_with_error(failure(error)),
+            async |request: acp::PromptRequest, responder, _| {
+                let relay = match bridge.relay(&request.session_id) {
+                    Ok(relay) => relay,
+                    Err(error) => return responder.respond_with_error(failure(error)),
+                };
+                let prompt = EditorRequest::Prompt(request.prompt, responder.into());
+                relay.send(prompt).map_err(|_| Error::internal_error())
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async |request: acp::CloseSessionRequest, responder, _| {
-                bridge.close(&request.session_id);
+                bridge.relays.lock().remove(&request.session_id);
                 responder.respond(acp::CloseSessionResponse::new())
             },
             on_receive_request!(),
         )
         .on_receive_request(
             async |request: acp::DeleteSessionRequest, responder, _| {
-                responder.respond_with_result(bridge.delete(&request).await.map_err(failure))
+                responder
+                    .respond_with_result(bridge.delete(&request.session_id).await.map_err(failure))
             },
             on_receive_request!(),
         )
         .on_receive_notification(
             async |request: acp::CancelNotification, _| {
-                if let Ok(session) = bridge.session(&request.session_id) {
-                    let _ = session.send(Order::Cancel);
+                if let Ok(relay) = bridge.relay(&request.session_id) {
+                    let _ = relay.send(EditorRequest::Cancel);
                 }
                 Ok(())
             },
@@ -130,52 +125,38 @@ pub async fn serve(daemon: Daemon, options: Options) -> Result<()> {
 }
 
 struct Bridge {
-    options: Options,
-    state: Mutex<State>,
-}
-
-struct State {
-    daemon: Daemon,
-    sessions: HashMap<acp::SessionId, mpsc::UnboundedSender<Order>>,
+    daemon: Mutex<Daemon>,
+    /// Dropping a relay's sender closes its session.
+    relays: Mutex<HashMap<acp::SessionId, mpsc::UnboundedSender<EditorRequest>>>,
 }
 
 impl Bridge {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// An editor outlives daemons, so each request makes sure of one.
     async fn daemon(&self) -> Result<Daemon> {
-        let daemon = self.state().daemon.clone();
+        let daemon = self.daemon.lock().clone();
         daemon.ensure_running().await?;
         Ok(daemon)
     }
 
-    fn session(&self, id: &acp::SessionId) -> Result<mpsc::UnboundedSender<Order>> {
-        let session = self.state().sessions.get(id).cloned();
-        let session = session.filter(|session| !session.is_closed());
-        session.ok_or_else(|| UsageError(format!("the session {id} is not open")).into())
+    fn relay(&self, id: &acp::SessionId) -> Result<mpsc::UnboundedSender<EditorRequest>> {
+        let relay = self.relays.lock().get(id).cloned();
+        let relay = relay.filter(|relay| !relay.is_closed());
+        relay.ok_or_else(|| UsageError(format!("the session {id} is not open")).into())
     }
 
     fn initialize(&self, request: acp::InitializeRequest) -> acp::InitializeResponse {
         if let Some(client) = request.client_info {
-            let mut state = self.state();
-            state.daemon = state
-                .daemon
-                .clone()
-                .named(&client.title.unwrap_or(client.name));
+            let name = client.title.unwrap_or(client.name);
+            self.daemon.lock().set_name(&name);
         }
+        let prompts = acp::PromptCapabilities::new().image(true);
         let sessions = acp::SessionCapabilities::new()
             .list(acp::SessionListCapabilities::new())
             .close(acp::SessionCloseCapabilities::new())
             .delete(acp::SessionDeleteCapabilities::new());
         let capabilities = acp::AgentCapabilities::new()
             .load_session(true)
-            .prompt_capabilities(
-                acp::PromptCapabilities::new()
-                    .image(true)
-                    .embedded_context(true),
-            )
+            .prompt_capabilities(prompts.embedded_context(true))
             .mcp_capabilities(acp::McpCapabilities::new().http(true))
             .session_capabilities(sessions);
         acp::InitializeResponse::new(ProtocolVersion::V1)
@@ -184,38 +165,35 @@ impl Bridge {
     }
 
     /// Opens a session, and sends the editor the history of one that exists.
-    async fn attach(
+    async fn open(
         &self,
         id: Option<acp::SessionId>,
         directory: &Path,
         servers: Vec<acp::McpServer>,
-        editor: Editor,
+        editor: EditorConnection,
     ) -> Result<(Relay, acp::SessionModeState)> {
         let daemon = self.daemon().await?.within(directory)?;
         let name = match &id {
-            Some(id) => get_session(&daemon, &id.0).await?.id,
+            Some(id) => SessionHandle::new(&daemon, &id.0).get().await?.id,
             None => String::new(),
         };
-        let servers: Vec<_> = servers
-            .into_iter()
-            .map(request::mcp_server)
-            .collect::<Result<_>>()?;
-        let request = CreateSessionRequest {
-            name,
-            mcp_servers: servers.clone(),
-            ..CreateSessionRequest::default()
-        };
-        let opened = open(&daemon, request, &self.options.overrides(), Undecided::Fail).await?;
+        let servers = servers.into_iter().map(request::mcp_server);
+        let servers = servers.collect::<Result<Vec<_>>>()?;
+        let opened = open(&daemon, &name, &servers, Undecided::Fail).await?;
         let modes = modes(opened.mode);
-        let loading = id.is_some();
         let id = id.unwrap_or_else(|| opened.session.id.clone().into());
-        let (mut relay, orders) =
-            Relay::new(daemon, &self.options, opened, servers, id.clone(), editor);
-        if loading {
+        let mut relay = Relay::new(&daemon, opened, servers, id, editor);
+        if !name.is_empty() {
             relay.catch_up().await?;
         }
-        self.state().sessions.insert(id, orders);
         Ok((relay, modes))
+    }
+
+    /// The editor must have had the reply that names the session.
+    fn start(&self, relay: Relay) {
+        let (sender, requests) = mpsc::unbounded_channel();
+        self.relays.lock().insert(relay.id.clone(), sender);
+        tokio::spawn(relay.run(requests));
     }
 
     async fn list(&self, request: acp::ListSessionsRequest) -> Result<acp::ListSessionsResponse> {
@@ -224,25 +202,13 @@ impl Bridge {
             Some(directory) => daemon.clone().within(directory)?.directory().into(),
             None => String::new(),
         };
-        let query = ListSessionsRequest {
-            directory,
-            limit: 0,
-        };
-        let sessions = daemon
-            .rpc()
-            .list_sessions(query)
-            .await?
-            .into_inner()
-            .sessions;
+        let sessions = daemon.sessions(&directory, 0).await?;
         let sessions = sessions.into_iter().map(|session| {
             // The editor knows the directory by its own path, which may lead through a symlink.
             let directory = request.cwd.clone().unwrap_or(session.directory.into());
+            let title = Some(session.title).filter(|title| !title.is_empty());
             acp::SessionInfo::new(session.id, directory)
-                .title(if session.title.is_empty() {
-                    session.name
-                } else {
-                    session.title
-                })
+                .title(title.unwrap_or(session.name))
                 .updated_at(json::time(session.update_time_ms).to_string())
         });
         Ok(acp::ListSessionsResponse::new(sessions.collect()))
@@ -253,46 +219,24 @@ impl Bridge {
         request: &acp::SetSessionModeRequest,
     ) -> Result<acp::SetSessionModeResponse> {
         let mode = ModeArg::from_str(&request.mode_id.0, true).map_err(UsageError)?;
-        let sent = self
-            .session(&request.session_id)?
-            .send(Order::SetMode(mode));
-        sent.map_err(|_| anyhow!("the session has closed"))?;
+        let relay = self.relay(&request.session_id)?;
+        let sent = relay.send(EditorRequest::SetMode(mode)).ok();
+        sent.context("the session has closed")?;
         Ok(acp::SetSessionModeResponse::new())
     }
 
-    fn close(&self, id: &acp::SessionId) {
-        self.state().sessions.remove(id);
-    }
-
-    async fn delete(
-        &self,
-        request: &acp::DeleteSessionRequest,
-    ) -> Result<acp::DeleteSessionResponse> {
-        self.close(&request.session_id);
-        remove_session(&self.daemon().await?, &request.session_id.0).await?;
+    async fn delete(&self, id: &acp::SessionId) -> Result<acp::DeleteSessionResponse> {
+        self.relays.lock().remove(id);
+        let daemon = self.daemon().await?;
+        SessionHandle::new(&daemon, &id.0).forget().await?;
         Ok(acp::DeleteSessionResponse::new())
     }
 }
 
-fn modes(current: Mode) -> acp::SessionModeState {
-    let values = ModeArg::value_variants()
-        .iter()
-        .filter_map(ModeArg::to_possible_value);
-    let modes = values.map(|value| {
-        let name = value.get_name();
-        let description = value
-            .get_help()
-            .map(|help| format!("Runs without asking: {help}"));
-        acp::SessionMode::new(name.to_owned(), name).description(description)
+fn modes(current: ModeArg) -> acp::SessionModeState {
+    let modes = ModeArg::value_variants().iter().map(|mode| {
+        let description = format!("Runs without asking: {}", mode.help());
+        acp::SessionMode::new(mode.name(), mode.name()).description(description)
     });
-    acp::SessionModeState::new(json::word(current.as_str_name()), modes.collect())
-}
-
-/// Editors show an error's message, and few show its data.
-fn failure(error: anyhow::Error) -> Error {
-    let code = match Exit::of(&error) {
-        Exit::Usage => ErrorCode::INVALID_PARAMS,
-        _ => ErrorCode::INTERNAL_ERROR,
-    };
-    Error::new(code, explain(error))
+    acp::SessionModeState::new(current.name(), modes.collect())
 }

@@ -1,14 +1,32 @@
-//! What an editor sends, in the daemon's terms.
+//! What an editor sends, in the daemon's terms, and how it is told of a failure.
 
 use std::path::PathBuf;
 
-use agent_client_protocol::v1::schema as acp;
+use agent_client_protocol::{
+    Client, Error, ErrorCode,
+    v1::{ConnectionTo, schema as acp},
+};
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use mm_proto::v1::{Attachment, McpServer, attachment::Content};
 use url::Url;
 
-use crate::{attach, exit::UsageError};
+use crate::{
+    attach,
+    daemon::explain,
+    exit::{Exit, UsageError},
+};
+
+pub type EditorConnection = ConnectionTo<Client>;
+
+/// Editors show an error's message, and few show its data.
+pub fn failure(error: anyhow::Error) -> Error {
+    let code = match Exit::of(&error) {
+        Exit::Usage => ErrorCode::INVALID_PARAMS,
+        _ => ErrorCode::INTERNAL_ERROR,
+    };
+    Error::new(code, explain(error))
+}
 
 /// The text names each attachment where the user mentioned it.
 pub fn question(blocks: Vec<acp::ContentBlock>) -> Result<(String, Vec<Attachment>)> {
@@ -24,7 +42,10 @@ pub fn question(blocks: Vec<acp::ContentBlock>) -> Result<(String, Vec<Attachmen
             acp::ContentBlock::ResourceLink(it) => {
                 // A directory, a web page or a binary file stays a mention.
                 let file = local_path(&it.uri).filter(|path| path.is_file());
-                attachments.extend(file.and_then(|path| attach::file(&path).ok()));
+                if let Some(mut attachment) = file.and_then(|path| attach::file(&path).ok()) {
+                    attachment.optional = true;
+                    attachments.push(attachment);
+                }
                 append(&mut text, &label(it.uri));
                 continue;
             }
@@ -41,11 +62,7 @@ pub fn question(blocks: Vec<acp::ContentBlock>) -> Result<(String, Vec<Attachmen
         };
         let name = label(uri);
         append(&mut text, &name);
-        attachments.push(Attachment {
-            name,
-            content: Some(content),
-            optional: false,
-        });
+        attachments.push(attach::named(&name, content));
     }
     Ok((text, attachments))
 }
@@ -58,18 +75,13 @@ fn append(text: &mut String, more: &str) {
 }
 
 fn decode(data: &str) -> Result<Content> {
-    let bytes = BASE64_STANDARD.decode(data).map_err(Into::into);
-    bytes
-        .and_then(attach::content)
-        .context("cannot read an attachment")
+    let bytes = BASE64_STANDARD.decode(data).map(Content::Data);
+    bytes.context("cannot read an attachment")
 }
 
 fn local_path(uri: &str) -> Option<PathBuf> {
-    Url::parse(uri)
-        .ok()
-        .filter(|url| url.scheme() == "file")?
-        .to_file_path()
-        .ok()
+    let url = Url::parse(uri).ok().filter(|url| url.scheme() == "file")?;
+    url.to_file_path().ok()
 }
 
 /// A path that the model can give to tools, with the lines of a selection after it.
@@ -93,11 +105,7 @@ pub fn mcp_server(server: acp::McpServer) -> Result<McpServer> {
         acp::McpServer::Http(it) => McpServer {
             name: it.name,
             url: it.url,
-            headers: it
-                .headers
-                .into_iter()
-                .map(|it| (it.name, it.value))
-                .collect(),
+            headers: it.headers.into_iter().map(|h| (h.name, h.value)).collect(),
             ..McpServer::default()
         },
         _ => bail!(UsageError(

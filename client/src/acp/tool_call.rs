@@ -3,7 +3,7 @@
 use agent_client_protocol::v1::schema as acp;
 use mm_proto::v1::Action;
 
-use crate::render::safe;
+use crate::render::{diff, safe};
 
 pub fn describe(id: acp::ToolCallId, action: &Action) -> acp::ToolCall {
     let kind = match &*action.tool {
@@ -46,12 +46,8 @@ fn hunks(diff: &str) -> Vec<Hunk> {
     let mut lines = diff.split_inclusive('\n').peekable();
     while let Some(line) = lines.next() {
         if line.starts_with("@@") {
-            let start = line
-                .split('+')
-                .nth(1)
-                .and_then(|range| range.split([',', ' ']).next());
             hunks.push(Hunk {
-                line: start.and_then(|start| start.parse().ok()).unwrap_or(1),
+                line: diff::start(line, '+'),
                 ..Hunk::default()
             });
         } else if let (Some(hunk), Some((sign, mut text))) =

@@ -2,25 +2,29 @@
 
 use std::collections::HashMap;
 
-use agent_client_protocol::v1::schema::{self as acp, SessionUpdate};
-use mm_proto::v1::{Action, AnswerEnd, Event, Session, ToolStatus, event::Kind};
+use agent_client_protocol::v1::schema::{
+    self as acp, SessionUpdate, ToolCallStatus, ToolCallUpdateFields,
+};
+use mm_proto::v1::{Action, AnswerEnd, CustomCommand, Event, Session, ToolStatus, event::Kind};
 
 use super::tool_call;
 use crate::{
-    export::fenced,
+    approval::Approval,
+    export::{fenced, quoted},
     item::{Item, extend_output},
-    render::undo,
+    render::{safe, undo},
+    slash::{COMMANDS, Run},
 };
 
 #[derive(Default)]
 pub struct Updates {
     /// The calls that have been announced and have not finished, by the model's id.
-    calls: HashMap<String, Call>,
+    calls: HashMap<String, AnnouncedCall>,
     title: String,
     usage: (u32, u32),
 }
 
-struct Call {
+struct AnnouncedCall {
     id: acp::ToolCallId,
     output: String,
 }
@@ -41,8 +45,8 @@ impl Updates {
             Item::ToolOutput(output) => {
                 if let Some(call) = self.calls.get_mut(&output.call_id) {
                     extend_output(&mut call.output, output);
-                    let fields = acp::ToolCallUpdateFields::new()
-                        .content(vec![fenced("", &call.output).into()]);
+                    let fields =
+                        ToolCallUpdateFields::new().content(vec![fenced("", &call.output).into()]);
                     updates.push(update(call.id.clone(), fields));
                 }
             }
@@ -52,10 +56,27 @@ impl Updates {
         updates
     }
 
-    /// The call as the editor knows it, for a permission request.
-    pub fn announced(&self, action: &Action) -> Option<acp::ToolCall> {
-        let call = self.calls.get(&action.call_id)?;
-        Some(tool_call::describe(call.id.clone(), action))
+    /// The editor must have had the update for the approval's event.
+    pub fn permission_request(
+        &self,
+        session: acp::SessionId,
+        approval: &Approval,
+    ) -> acp::RequestPermissionRequest {
+        use acp::{PermissionOption, PermissionOptionKind::*};
+        let action = approval.asked.action.clone().unwrap_or_default();
+        let mut call = tool_call::describe(self.calls[&action.call_id].id.clone(), &action);
+        if !approval.asked.reason.is_empty() {
+            let reason = safe::visible(&approval.asked.reason);
+            call.content
+                .push(format!("Needs approval: {reason}").into());
+        }
+        let mut options = vec![PermissionOption::new("once", "Allow once", AllowOnce)];
+        if let Some(mut label) = approval.always() {
+            label[..1].make_ascii_uppercase();
+            options.push(PermissionOption::new("always", label, AllowAlways));
+        }
+        options.push(PermissionOption::new("deny", "Deny", RejectOnce));
+        acp::RequestPermissionRequest::new(session, call.into(), options)
     }
 
     fn event(&mut self, event: &Event, updates: &mut Vec<SessionUpdate>) {
@@ -65,14 +86,9 @@ impl Updates {
             let call = self.calls.entry(action.call_id.clone()).or_insert_with(|| {
                 // Models use the same ids again, but editors need one for each call of a session.
                 let id = acp::ToolCallId::new(format!("call-{}", event.number));
-                updates.push(SessionUpdate::ToolCall(tool_call::describe(
-                    id.clone(),
-                    &action,
-                )));
-                Call {
-                    id,
-                    output: String::new(),
-                }
+                let (call, output) = (tool_call::describe(id.clone(), &action), String::new());
+                updates.push(SessionUpdate::ToolCall(call));
+                AnnouncedCall { id, output }
             });
             (call.id.clone(), action)
         };
@@ -89,29 +105,22 @@ impl Updates {
                 return;
             }
             Kind::ToolStarted(it) => {
-                let fields =
-                    acp::ToolCallUpdateFields::new().status(acp::ToolCallStatus::InProgress);
+                let fields = ToolCallUpdateFields::new().status(ToolCallStatus::InProgress);
                 update(announce(&it.action).0, fields)
             }
             Kind::ToolFinished(it) => {
                 let (id, action) = announce(&it.action);
                 self.calls.remove(&action.call_id);
-                let (status, mut content) = match it.status() {
-                    ToolStatus::Ok => (
-                        acp::ToolCallStatus::Completed,
-                        tool_call::describe(id.clone(), &action).content,
-                    ),
-                    _ => (acp::ToolCallStatus::Failed, Vec::new()),
+                let mut content = tool_call::describe(id.clone(), &action).content;
+                let status = match it.status() {
+                    ToolStatus::Ok => ToolCallStatus::Completed,
+                    _ => ToolCallStatus::Failed,
                 };
-                if content.is_empty() {
-                    content.push(fenced("", &it.output).into());
+                if content.is_empty() || it.status() != ToolStatus::Ok {
+                    content = vec![fenced("", &it.output).into()];
                 }
-                update(
-                    id,
-                    acp::ToolCallUpdateFields::new()
-                        .status(status)
-                        .content(content),
-                )
+                let fields = ToolCallUpdateFields::new().status(status).content(content);
+                update(id, fields)
             }
             Kind::TurnEnded(it) if !it.message.is_empty() => aside(&it.message),
             Kind::Notice(it) => aside(&it.text),
@@ -138,12 +147,27 @@ impl Updates {
         let usage = (session.context_tokens, session.window);
         if session.window > 0 && usage != self.usage {
             self.usage = usage;
-            updates.push(SessionUpdate::UsageUpdate(acp::UsageUpdate::new(
-                usage.0.into(),
-                usage.1.into(),
-            )));
+            let usage = acp::UsageUpdate::new(usage.0.into(), usage.1.into());
+            updates.push(SessionUpdate::UsageUpdate(usage));
         }
     }
+}
+
+/// The slash commands that the editor offers.
+pub fn commands(custom: &[CustomCommand]) -> SessionUpdate {
+    let command = |name: &str, summary: &str, hint: &str| {
+        let input =
+            acp::AvailableCommandInput::Unstructured(acp::UnstructuredCommandInput::new(hint));
+        acp::AvailableCommand::new(name, summary).input((!hint.is_empty()).then_some(input))
+    };
+    let built_in = COMMANDS
+        .iter()
+        .filter(|it| matches!(it.run, Run::Anywhere(..)));
+    let mut all = Vec::from_iter(built_in.map(|it| command(it.name, it.summary, it.argument)));
+    for it in custom {
+        all.push(command(&it.name, &it.description, "arguments"));
+    }
+    SessionUpdate::AvailableCommandsUpdate(acp::AvailableCommandsUpdate::new(all))
 }
 
 pub fn message(text: &str) -> SessionUpdate {
@@ -152,13 +176,13 @@ pub fn message(text: &str) -> SessionUpdate {
 
 /// Words of mm's own, set apart from the model's.
 pub fn aside(text: &str) -> SessionUpdate {
-    message(&format!("\n\n{}\n\n", crate::export::quoted(text)))
+    message(&format!("\n\n{}\n\n", quoted(text)))
 }
 
 fn chunk(text: &str) -> acp::ContentChunk {
     acp::ContentChunk::new(text.into())
 }
 
-fn update(id: acp::ToolCallId, fields: acp::ToolCallUpdateFields) -> SessionUpdate {
+fn update(id: acp::ToolCallId, fields: ToolCallUpdateFields) -> SessionUpdate {
     SessionUpdate::ToolCallUpdate(acp::ToolCallUpdate::new(id, fields))
 }

@@ -1,9 +1,7 @@
 //! The flags that the prompt, `ask` and `acp` share.
 
 use clap::ValueEnum;
-use mm_proto::v1::{AskRequest, Mode, Overrides};
-
-use crate::{daemon::Daemon, json};
+use mm_proto::v1::{Mode, Overrides};
 
 /// Which session to open, and how its turns run.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -55,7 +53,7 @@ pub struct Options {
     pub no_tools: bool,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum ModeArg {
     /// Reading and searching inside the project
     Ask,
@@ -88,31 +86,42 @@ impl Options {
         }
     }
 
-    /// For a client that shows the mode, which must then be the one that its questions get.
-    pub fn in_mode(&self, mode: Mode) -> Self {
-        let mode = ModeArg::from_str(&json::word(mode.as_str_name()), true).ok();
-        Self {
-            mode,
-            ..self.clone()
-        }
+    /// Replaces the flags that choose the server and the model.
+    pub fn set_model(&mut self, model: Overrides) {
+        let flag = |value: String| Some(value).filter(|value| !value.is_empty());
+        self.profile = flag(model.profile);
+        self.provider = flag(model.provider);
+        self.model = flag(model.model);
+        self.base_url = flag(model.base_url);
     }
 
     /// `None` leaves it to the settings.
     pub fn no_reasoning(&self) -> Option<bool> {
         self.think.map(|think| think == Think::Off)
     }
+}
 
-    /// A question that runs as these flags say, under a fresh idempotency key.
-    pub fn question(&self, daemon: &Daemon, session: &str, text: String) -> AskRequest {
-        AskRequest {
-            session: session.into(),
-            caller: Some(daemon.caller(&self.overrides())),
-            text,
-            idempotency_key: uuid::Uuid::new_v4().to_string(),
-            no_reasoning: self.no_reasoning(),
-            no_tools: self.no_tools,
-            allow: self.allow.clone(),
-            ..AskRequest::default()
+impl ModeArg {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// What runs without asking.
+    pub fn help(self) -> String {
+        let value = self.to_possible_value().unwrap_or_default();
+        value
+            .get_help()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+    }
+}
+
+impl From<Mode> for ModeArg {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Ask | Mode::Unspecified => Self::Ask,
+            Mode::Auto => Self::Auto,
+            Mode::Full => Self::Full,
         }
     }
 }

@@ -26,10 +26,9 @@ use crate::{
 
 pub async fn run(args: &Args, command: DaemonCommand) -> Result<Exit> {
     if let DaemonCommand::Start = command {
-        Daemon::connect(args.remote_dir.clone()).await?;
+        Daemon::connect(args).await?;
     }
-    let link = Link::from_env()?;
-    link.set_remote(args.remote_dir.is_some());
+    let link = Link::from_env(args.remote_dir.is_some())?;
     if let DaemonCommand::Logs { lines, follow } = command {
         return logs(&link, lines, follow).await;
     }
@@ -40,10 +39,8 @@ pub async fn run(args: &Args, command: DaemonCommand) -> Result<Exit> {
         Some(running) if stopping => {
             launch::stop(&link, running).await?;
             if running.busy_sessions > 0 {
-                note(&format!(
-                    "interrupted {}",
-                    plural(running.busy_sessions as usize, "turn")
-                ));
+                let turns = plural(running.busy_sessions as usize, "turn");
+                note(&format!("interrupted {turns}"));
             }
             status = None;
             "Stopped mmd.".into()
@@ -54,11 +51,7 @@ pub async fn run(args: &Args, command: DaemonCommand) -> Result<Exit> {
         true => output::json(&status.as_ref().map_or(json!({"running": false}), document))?,
         false => output::line(&text)?,
     }
-    Ok(if status.is_some() || stopping {
-        Exit::Success
-    } else {
-        Exit::Failed
-    })
+    Ok(Exit::failed_if(status.is_none() && !stopping))
 }
 
 fn describe(status: &StatusResponse) -> String {
@@ -72,28 +65,19 @@ fn describe(status: &StatusResponse) -> String {
     }
     text.push('.');
     let started = json::time(status.start_time_ms).to_zoned(jiff::tz::TimeZone::system());
-    let outdated = !elsewhere && upgrade::is_outdated(status);
+    let upgrade = match !elsewhere && upgrade::is_outdated(status) {
+        true => "a newer build takes over once this one is idle",
+        false => "",
+    };
+    let (busy, loaded) = (status.busy_sessions, status.loaded_sessions);
     let rows = [
         ("pid", &*status.pid.to_string()),
         ("started", &started.strftime("%F %T").to_string()),
-        (
-            "sessions",
-            &format!(
-                "{} busy, {} in memory",
-                status.busy_sessions, status.loaded_sessions
-            ),
-        ),
+        ("sessions", &format!("{busy} busy, {loaded} in memory")),
         ("socket", &status.socket),
         ("data", &status.data_directory),
         ("program", &status.executable),
-        (
-            "upgrade",
-            if outdated {
-                "a newer build takes over once this one is idle"
-            } else {
-                ""
-            },
-        ),
+        ("upgrade", upgrade),
         ("gateway", &status.gateway_address),
         ("gateway", &status.gateway_error),
     ];

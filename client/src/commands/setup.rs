@@ -6,7 +6,7 @@ use anyhow::Result;
 use mm_proto::v1::{DeriveModelRequest, DiagnoseRequest, DiagnoseResponse, Severity, TrustRequest};
 use serde_json::{Value, json};
 
-use super::Context;
+use super::context::Context;
 use crate::{
     exit::Exit,
     json,
@@ -21,9 +21,8 @@ use crate::{
 impl Context {
     /// Fails if any finding is an error.
     pub async fn doctor(&self, fix: bool) -> Result<Exit> {
-        let request = DiagnoseRequest {
-            caller: self.caller(),
-        };
+        let caller = self.daemon.caller();
+        let request = DiagnoseRequest { caller };
         let mut stream = self.daemon.rpc().diagnose(request).await?.into_inner();
         let mut findings = Vec::new();
         let mut stdout = Output::stdout();
@@ -36,29 +35,20 @@ impl Context {
         if self.json {
             output::json(&findings.iter().map(document).collect())?;
         }
-        let window = findings
-            .iter()
-            .map(|it| it.suggested_window)
-            .max()
-            .unwrap_or(0);
-        if window > 0 && (fix || self.wants_model(window)?) {
-            let request = DeriveModelRequest {
-                caller: self.caller(),
-                window,
-            };
-            let model = self
-                .daemon
-                .rpc()
-                .derive_model(request)
-                .await?
-                .into_inner()
-                .model;
+        let suggested = findings.iter().map(|it| it.suggested_window).max();
+        if let Some(window @ 1..) = suggested
+            && (fix || self.wants_model(window)?)
+        {
+            let caller = self.daemon.caller();
+            let request = DeriveModelRequest { caller, window };
+            let reply = self.daemon.rpc().derive_model(request).await?;
+            let model = reply.into_inner().model;
             note(&format!(
                 "created {model}; use it with `--model {model}`, or `model: {model}` in your configuration"
             ));
         }
         let failed = findings.iter().any(|it| it.severity() == Severity::Error);
-        Ok(if failed { Exit::Failed } else { Exit::Success })
+        Ok(Exit::failed_if(failed))
     }
 
     fn wants_model(&self, window: u32) -> Result<bool> {
@@ -79,9 +69,8 @@ impl Context {
     }
 
     pub async fn trust(&self) -> Result<()> {
-        let request = TrustRequest {
-            caller: self.caller(),
-        };
+        let caller = self.daemon.caller();
+        let request = TrustRequest { caller };
         let reply = self.daemon.rpc().trust(request).await?.into_inner();
         let mut text = format!("Trusted {} until it changes.", reply.path);
         if !reply.keys.is_empty() {

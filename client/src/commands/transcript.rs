@@ -1,19 +1,18 @@
 //! The commands that print a session: `show`, `watch`, `export` and `request`.
 
 use anyhow::Result;
-use mm_proto::v1::{FollowRequest, GetNextRequestRequest, Session, SessionState, Severity};
+use mm_proto::v1::{Session, SessionState, Severity};
 use tokio::signal::ctrl_c;
 
-use super::Context;
+use super::context::Context;
 use crate::{
     args::Target,
     export,
-    follow::{Follower, history},
     item::Item,
     json,
-    open::get_session,
     output::{self, note},
     render::{Output, Printer},
+    session::Replay,
 };
 
 impl Context {
@@ -21,23 +20,23 @@ impl Context {
         if self.json {
             return self.export(target).await;
         }
-        let mut session = get_session(&self.daemon, &self.name(target).await?).await?;
-        let mut follower = self.follower(&session, true);
+        let handle = self.session(target).await?;
+        let (mut session, mut follower) = (handle.get().await?, handle.follow(Replay::Only));
         let mut printer = Printer::new(Output::stdout()).whole();
         while let Some(item) = follower.next().await? {
             printer.print(&item)?;
         }
         printer.finish()?;
         if session.state() == SessionState::NeedsConfirmation {
-            session = self.live_session(&session.id).await?;
+            session = handle.get_with_queue().await?;
         }
         what_waits(&session).iter().for_each(|line| note(line));
         Ok(())
     }
 
     pub async fn watch(&self, target: Target) -> Result<()> {
-        let session = get_session(&self.daemon, &self.name(target).await?).await?;
-        let mut follower = self.follower(&session, false);
+        let handle = self.session(target).await?;
+        let (session, mut follower) = (handle.get().await?, handle.follow(Replay::After(0)));
         if self.json {
             output::json(&json::session_line(&session))?;
             while let Some(item) = follower.next().await? {
@@ -61,9 +60,6 @@ impl Context {
                     }
                     told = waits;
                 }
-                Ok(Some(Item::Disconnected)) => {
-                    printer.notice(Severity::Warning, "mmd went away; waiting for it.")?;
-                }
                 Ok(Some(item)) => printer.print(&item)?,
                 end => break end,
             }
@@ -73,36 +69,14 @@ impl Context {
     }
 
     pub async fn export(&self, target: Target) -> Result<()> {
-        let session = get_session(&self.daemon, &self.name(target).await?).await?;
-        let events = history(&self.daemon, &session.id).await?;
-        output::exact(match self.json {
-            true => export::json(&session, &events),
-            false => export::markdown(&session, &events),
-        })
+        let handle = self.session(target).await?;
+        let (session, events) = (handle.get().await?, handle.events().await?);
+        output::exact(export::document(&session, &events, self.json))
     }
 
     pub async fn request(&self, target: Target) -> Result<()> {
-        let request = GetNextRequestRequest {
-            session: self.name(target).await?,
-            caller: self.caller(),
-        };
-        let body = self
-            .daemon
-            .rpc()
-            .get_next_request(request)
-            .await?
-            .into_inner()
-            .body;
+        let body = self.session(target).await?.next_request().await?;
         output::exact(json::escape_controls(&(body + "\n")))
-    }
-
-    fn follower(&self, session: &Session, replay_only: bool) -> Follower {
-        let request = FollowRequest {
-            session: session.id.clone(),
-            replay_only,
-            ..FollowRequest::default()
-        };
-        Follower::new(self.daemon.clone(), request)
     }
 }
 
@@ -110,10 +84,7 @@ impl Context {
 fn what_waits(session: &Session) -> Vec<String> {
     let name = &session.name;
     let questions = session.queue.iter().map(|it| {
-        let text = it
-            .question
-            .as_ref()
-            .and_then(|question| question.text.lines().next());
+        let text = it.question.as_ref().and_then(|it| it.text.lines().next());
         let state = if it.held { "is held" } else { "is queued" };
         format!("Turn {} {state}: {}", it.turn, text.unwrap_or_default())
     });

@@ -10,7 +10,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Link, is_disconnection, is_elsewhere, service::Manager};
+use super::{
+    errors::is_disconnection,
+    link::{Link, is_elsewhere},
+    service::Manager,
+};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(20);

@@ -29,10 +29,9 @@ use tonic::{
     codegen::{BoxFuture, http},
     transport::{Channel, Endpoint},
 };
-
 use tower::{Service, ServiceExt};
 
-use super::is_disconnection;
+use super::errors::is_disconnection;
 
 /// While a call waits, the daemon is asked for a sign of life this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -53,17 +52,15 @@ struct Dialler {
 
 impl Link {
     /// Connects at the first call, and again after each loss.
-    pub fn from_env() -> Result<Self> {
+    pub fn from_env(remote: bool) -> Result<Self> {
         let dialler = Arc::new(Dialler {
             paths: Paths::from_env()?,
-            remote: false.into(),
+            remote: remote.into(),
         });
-        let connector = tower::service_fn({
-            let dialler = dialler.clone();
-            move |_| {
-                let dialler = dialler.clone();
-                async move { dialler.dial().await.map(TokioIo::new) }
-            }
+        let shared = dialler.clone();
+        let connector = tower::service_fn(move |_| {
+            let dialler = shared.clone();
+            async move { dialler.dial().await.map(TokioIo::new) }
         });
         let channel =
             Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
@@ -199,6 +196,14 @@ async fn connect(socket: &Path) -> io::Result<UnixStream> {
         return Err(io::Error::other("it belongs to another user"));
     }
     Ok(stream)
+}
+
+pub fn is_elsewhere(status: &StatusResponse) -> bool {
+    status.host != host_name()
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }
 
 fn is_absence(error: &io::Error) -> bool {

@@ -13,7 +13,7 @@ use mm_proto::{
 };
 use tonic::Code;
 
-use super::{Link, launch};
+use super::{launch, link::Link};
 use crate::output::note;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

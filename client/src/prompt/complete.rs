@@ -4,18 +4,17 @@ use std::{fs, path::Path};
 
 use mm_proto::v1::CustomCommand;
 
-use super::{
-    commands::COMMANDS,
-    mentions,
-    menu::{Choice, Menu},
+use crate::{
+    chat::mentions,
+    home,
+    render::menu::{Choice, Menu},
+    slash::COMMANDS,
 };
-use crate::home;
 
 /// The walk of a project stops after this many entries.
 const INDEXED_PATHS: usize = 100_000;
 const OFFERED_PATHS: usize = 50;
 
-#[derive(Clone)]
 pub struct Completion {
     /// What replaces the word.
     pub text: String,
@@ -24,31 +23,26 @@ pub struct Completion {
 }
 
 pub fn commands(typed: &str, custom: &[CustomCommand]) -> Menu<Completion> {
-    let built_in = COMMANDS
-        .iter()
-        .map(|it| (it.name, it.argument, it.summary, !it.needs_argument()));
-    let custom = custom.iter().map(|it| {
-        (
-            it.name.as_str(),
-            "",
-            it.description.as_str(),
-            it.name == typed,
-        )
-    });
-    let typed = typed.to_lowercase();
-    let mut found: Vec<_> = built_in
-        .chain(custom)
-        .filter(|(name, ..)| name.to_lowercase().starts_with(&typed))
-        .collect();
-    found.sort_by_key(|(name, ..)| *name != typed);
-    let choice = |(name, argument, summary, ready)| {
-        let completion = Completion {
-            text: format!("/{name} "),
-            ready,
-        };
-        Choice::new(&format!("/{name} {argument}"), summary, completion)
+    let (lower, mut found) = (typed.to_lowercase(), Vec::new());
+    let mut offer = |name: &str, argument: &str, summary: &str, ready| {
+        if name.to_lowercase().starts_with(&lower) {
+            let text = format!("/{name} ");
+            let choice = Choice::new(
+                &(text.clone() + argument),
+                summary,
+                Completion { text, ready },
+            );
+            // A whole name comes before the longer ones that begin with it.
+            found.insert(if name == lower { 0 } else { found.len() }, choice);
+        }
     };
-    found.into_iter().map(choice).collect()
+    for it in COMMANDS {
+        offer(it.name, it.argument, it.summary, !it.needs_argument());
+    }
+    for it in custom {
+        offer(&it.name, "", &it.description, it.name == typed);
+    }
+    found.into_iter().collect()
 }
 
 /// The files and folders of a project that are not ignored. A folder ends in a slash.
@@ -74,45 +68,26 @@ fn with_slash(path: &str, is_folder: bool) -> String {
 }
 
 pub fn paths(typed: &str, directory: &Path, index: &[String]) -> Menu<Completion> {
-    let outside = ["/", "~/", "./", "../"]
-        .iter()
-        .any(|start| typed.starts_with(start));
-    let listed = if outside {
-        list_folder(typed, directory)
-    } else {
-        Vec::new()
-    };
+    let is_outside = matches!(typed.split_once('/'), Some(("" | "~" | "." | "..", _)));
+    let listed = is_outside.then(|| list_folder(typed, directory));
     let choice = |path: &str| {
-        let space = if path.ends_with('/') { "" } else { " " };
-        Choice::new(
-            path,
-            "",
-            Completion {
-                text: mentions::quote(path) + space,
-                ready: false,
-            },
-        )
+        let text = mentions::quote(path) + if path.ends_with('/') { "" } else { " " };
+        Choice::new(path, "", Completion { text, ready: false })
     };
-    best(typed, if outside { &listed } else { index })
-        .into_iter()
-        .map(choice)
-        .collect()
+    let found = best(typed, listed.as_deref().unwrap_or(index));
+    found.into_iter().map(choice).collect()
 }
 
 fn list_folder(typed: &str, directory: &Path) -> Vec<String> {
     let folder = typed.trim_end_matches(|c| c != '/');
-    let entries = fs::read_dir(home::resolve(folder, directory))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let path = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        Some(with_slash(
-            &format!("{folder}{name}"),
-            entry.path().is_dir(),
-        ))
+    let Ok(entries) = fs::read_dir(home::resolve(folder, directory)) else {
+        return Vec::new();
     };
-    entries.take(INDEXED_PATHS).filter_map(path).collect()
+    let paths = entries.flatten().take(INDEXED_PATHS).filter_map(|entry| {
+        let path = format!("{folder}{}", entry.file_name().to_str()?);
+        Some(with_slash(&path, entry.path().is_dir()))
+    });
+    paths.collect()
 }
 
 /// Matches at the start of the path or the name come first, scattered letters last.
@@ -126,11 +101,7 @@ fn best<'a>(typed: &str, paths: &'a [String]) -> Vec<&'a str> {
         {
             return None;
         }
-        let name = lower
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or_default();
+        let name = lower.trim_end_matches('/').rsplit('/').next()?;
         let ways = [
             lower == typed,
             lower.starts_with(&typed),
@@ -139,20 +110,13 @@ fn best<'a>(typed: &str, paths: &'a [String]) -> Vec<&'a str> {
             true,
         ];
         let depth = path.trim_end_matches('/').matches('/').count();
-        Some((
-            ways.iter().position(|&way| way),
-            path.starts_with('.'),
-            depth,
-            path.as_str(),
-        ))
+        let way = ways.iter().position(|&way| way);
+        Some((way, path.starts_with('.'), depth, path.as_str()))
     };
     let mut ranked: Vec<_> = paths.iter().filter_map(rank).collect();
     ranked.sort_unstable();
-    ranked
-        .into_iter()
-        .take(OFFERED_PATHS)
-        .map(|(.., path)| path)
-        .collect()
+    ranked.truncate(OFFERED_PATHS);
+    ranked.into_iter().map(|(.., path)| path).collect()
 }
 
 #[cfg(test)]

@@ -1,85 +1,41 @@
 //! The prompt on a full terminal: its loop, and the live area below the transcript.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use mm_proto::v1::{Decision, Severity};
+use mm_proto::v1::Decision;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    task::{JoinHandle, spawn_blocking},
+    task::spawn_blocking,
     time::Instant,
 };
 
 use super::{
-    chat::{Chat, Effect},
     clipboard,
-    complete::{self, Completion},
-    editor::Editor,
-    menu::{Menu, Picker},
-    seen::Link,
+    state::Prompt,
     status,
     terminal::{self, Terminal},
 };
 use crate::{
+    chat::{Chat, Effect},
     exit::Exit,
-    history::{self, History},
     render::{
         ACCENT, Line, PLAIN, QUIET, Span, WARNING, layout,
         paint::{Cursor, Ink, Size},
     },
+    session::Connection,
     timer::at,
 };
 
 /// What arrives faster than this shares a frame.
 const FRAME: Duration = Duration::from_millis(12);
-/// After this long without a key, the server may read the draft.
-const TYPING_PAUSE: Duration = Duration::from_millis(500);
 const MENU_ROWS: usize = 8;
 const EDITOR_ROWS: usize = 12;
-
-/// A list that has the keyboard.
-pub enum Overlay {
-    Command(Picker),
-    History(Picker<String>),
-}
-
-pub struct Prompt {
-    pub chat: Chat,
-    pub terminal: Terminal,
-    pub editor: Editor,
-    pub history: History,
-    /// Entries that wait to learn which session they belong to.
-    pub unsaved: Vec<String>,
-    pub overlay: Option<Overlay>,
-    pub completions: Option<Menu<Completion>>,
-    /// The answer that the arrow keys have chosen, with the number of its approval.
-    pub chosen: Option<(u64, Decision)>,
-    /// Takes the place of the status line until the next key.
-    pub hint: Option<&'static str>,
-    /// The project's paths, while an `@word` is being typed.
-    paths: Option<Vec<String>>,
-    indexing: Option<JoinHandle<Vec<String>>>,
-    /// When typing counts as paused.
-    pause: Option<Instant>,
-}
 
 pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     chat.transcript.fold_reasoning = true;
     chat.shows_mode = true;
-    let mut prompt = Prompt {
-        chat,
-        editor: Editor::new(),
-        history: History::load(history::path()?),
-        unsaved: Vec::new(),
-        overlay: None,
-        completions: None,
-        chosen: None,
-        hint: None,
-        paths: None,
-        indexing: None,
-        pause: None,
-        terminal: Terminal::take(ink)?,
-    };
+    let mut prompt = Prompt::new(chat, ink)?;
     let exit = prompt.serve().await;
     if exit.is_ok() {
         prompt.chat.leave().await;
@@ -87,9 +43,8 @@ pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
     }
     if !prompt.editor.is_empty() {
         // The next prompt has the unsent draft one key away.
-        let _ = prompt
-            .history
-            .save(&prompt.editor.text(), &prompt.chat.session.id);
+        let session = &prompt.chat.client.session.id;
+        let _ = prompt.history.save(&prompt.editor.text(), session);
     }
     let finished = prompt.finished();
     // After a hang-up there is no terminal to write to.
@@ -107,13 +62,8 @@ impl Prompt {
         let mut painted = Instant::now() - FRAME;
         let mut due = self.draw()?;
         loop {
-            let approval = self
-                .chat
-                .seen
-                .approval
-                .as_ref()
-                .map(|approval| approval.number);
-            let (agreeing, was_running) = (self.is_agreeing(), self.chat.is_running());
+            let (approval, was_running) = (self.approval(), self.chat.is_running());
+            let agreeing = self.typed_decision().is_some_and(|it| it != Decision::Deny);
             tokio::select! {
                 event = self.terminal.event() => {
                     let Some(event) = event else { return Ok(Exit::Success) };
@@ -139,7 +89,7 @@ impl Prompt {
                 _ = quit.recv() => return Ok(Exit::Interrupted),
             }
             // A "y" that was typed for one approval must not answer the next.
-            if agreeing && approval != self.chat.seen.approval.as_ref().map(|it| it.number) {
+            if agreeing && approval != self.approval() {
                 self.editor.set("");
             }
             if was_running && !self.chat.is_running() && !self.editor.is_empty() {
@@ -153,37 +103,6 @@ impl Prompt {
         }
     }
 
-    fn is_agreeing(&self) -> bool {
-        matches!(
-            self.typed_decision(),
-            Some(Decision::Once | Decision::Always)
-        )
-    }
-
-    fn typed_decision(&self) -> Option<Decision> {
-        let approval = self.chat.seen.approval.as_ref()?;
-        approval
-            .read(&self.editor.text())
-            .map(|(decision, _)| decision)
-    }
-
-    pub fn chosen_decision(&self) -> Option<Decision> {
-        let (number, decision) = self.chosen?;
-        (self.chat.seen.approval.as_ref()?.number == number).then_some(decision)
-    }
-
-    pub fn save_history(&mut self) {
-        if self.chat.work.is_moving() {
-            return;
-        }
-        for entry in std::mem::take(&mut self.unsaved) {
-            if let Err(error) = self.history.save(&entry, &self.chat.session.id) {
-                let warning = format!("Cannot save the history: {error}");
-                self.chat.transcript.notice(Severity::Warning, &warning);
-            }
-        }
-    }
-
     /// True if it is time to leave.
     fn apply_effects(&mut self) -> Result<bool> {
         for effect in std::mem::take(&mut self.chat.effects) {
@@ -193,7 +112,8 @@ impl Prompt {
                 Effect::GiveBack(text) => {
                     self.editor.set(&format!("{text}\n{}", self.editor.text()));
                 }
-                Effect::Pick(picker) => self.overlay = Some(Overlay::Command(picker)),
+                Effect::Recall(text) => self.recall(&text),
+                Effect::Pick(picker) => self.picker = Some(picker),
                 Effect::Copy(text) => {
                     terminal::send(&clipboard::sequence(&text))?;
                     spawn_blocking(move || clipboard::offer_to_programs(&text));
@@ -205,58 +125,9 @@ impl Prompt {
         Ok(false)
     }
 
-    /// Follows each change that the user makes to the draft.
-    pub fn typed(&mut self) {
-        if self.pause.is_none()
-            && self
-                .question_so_far()
-                .is_some_and(|draft| draft.chars().count() == 1)
-        {
-            self.chat.preread(String::new());
-        }
-        self.pause = Some(Instant::now() + TYPING_PAUSE);
-    }
-
-    fn paused(&mut self) {
-        self.pause = None;
-        if let Some(draft) = self.question_so_far() {
-            self.chat.preread(draft);
-        }
-    }
-
-    fn question_so_far(&self) -> Option<String> {
-        let draft = self.editor.text().trim_end().to_owned();
-        let is_question = !draft.is_empty() && !draft.starts_with(['/', '!']);
-        (is_question && !self.chat.is_running()).then_some(draft)
-    }
-
-    /// Offers completions for the word at the cursor.
-    pub fn complete(&mut self) {
-        let (word, first) = self.editor.word();
-        let directory = PathBuf::from(&self.chat.session.directory);
-        let path = word
-            .strip_prefix('@')
-            .filter(|_| !self.chat.daemon.is_remote());
-        let menu = if let Some(path) = path {
-            let menu = complete::paths(path, &directory, self.paths.as_deref().unwrap_or_default());
-            if self.paths.is_none() && self.indexing.is_none() {
-                self.indexing = Some(spawn_blocking(move || complete::index(&directory)));
-            }
-            Some(menu)
-        } else {
-            self.paths = None;
-            let name = word.strip_prefix('/').filter(|_| first);
-            name.map(|name| complete::commands(name, &self.chat.custom_commands))
-        };
-        self.completions = menu.filter(|menu| menu.selected().is_some());
-    }
-
     fn finished(&mut self) -> Vec<Line> {
-        let pieces = self.chat.transcript.take();
-        pieces
-            .into_iter()
-            .map(|(_, piece)| piece.into_line())
-            .collect()
+        let pieces = self.chat.transcript.take().into_iter();
+        pieces.map(|(_, piece)| piece.into_line()).collect()
     }
 
     /// Paints a frame, and says when the next is due if nothing happens.
@@ -266,9 +137,8 @@ impl Prompt {
         self.chat.transcript.answer_columns = size.columns;
         let finished = self.finished();
         let activity = status::activity(&self.chat, size.columns);
-        let next = activity
-            .is_some()
-            .then(|| Instant::now() + Duration::from_millis(status::SPINNER_MS));
+        let spin = Duration::from_millis(status::SPINNER_MS);
+        let next = activity.is_some().then(|| Instant::now() + spin);
         let (live, cursor) = self.live(activity, size);
         self.terminal.paint(&finished, live, cursor, size)?;
         Ok(next)
@@ -277,7 +147,7 @@ impl Prompt {
     fn live(&self, activity: Option<Line>, size: Size) -> (Vec<Line>, Cursor) {
         let Size { columns, rows } = size;
         let (_, mut lines) = self.chat.transcript.live();
-        if let Some(approval) = &self.chat.seen.approval {
+        if let Some(approval) = &self.chat.client.approval {
             let decision = self.chosen_decision().or(self.typed_decision());
             lines.extend(status::approval(approval, decision, columns));
         }
@@ -290,58 +160,45 @@ impl Prompt {
         }
 
         let menu_rows = MENU_ROWS.min(rows / 3).max(1);
-        let (heading, query, menu) = match &self.overlay {
-            Some(Overlay::Command(it)) => (it.heading(columns), &it.query, &it.menu),
-            Some(Overlay::History(it)) => (it.heading(columns), &it.query, &it.menu),
-            None => {
-                let height = EDITOR_ROWS.min(rows / 3);
-                let (draft, cursor) = self.editor.view(columns.saturating_sub(3), height);
-                let cursor = Cursor {
-                    row: lines.len() + cursor.row,
-                    column: cursor.column + 2,
-                };
-                lines.extend(draft.into_iter().map(|row| self.input_row(row, columns)));
-                lines.extend(match (&self.completions, self.hint) {
-                    (Some(menu), _) => menu.lines(columns, menu_rows),
-                    (None, Some(hint)) => vec![Span::styled(format!("  {hint}"), QUIET).into()],
-                    (None, None) => vec![status::line(&self.chat, columns)],
-                });
-                return (lines, cursor);
+        let mut cursor = Cursor::default();
+        let (input, below) = if let Some(picker) = &self.picker {
+            lines.extend(picker.heading(columns));
+            let mut text = Span::from(picker.query.clone());
+            cursor.column = text.width();
+            if picker.query.is_empty() {
+                text = Span::styled("type to filter · esc closes", QUIET);
             }
-        };
-        lines.extend(heading);
-        let text = if query.is_empty() {
-            Span::styled("type to filter · esc closes", QUIET)
+            let row = layout::clip(vec![Span::styled("┃ ", ACCENT), text], columns);
+            (vec![row], picker.menu.lines(columns, menu_rows))
         } else {
-            query.clone().into()
+            let draft;
+            (draft, cursor) = self
+                .editor
+                .view(columns.saturating_sub(3), EDITOR_ROWS.min(rows / 3));
+            let below = match (&self.completions, self.hint) {
+                (Some(menu), _) => menu.lines(columns, menu_rows),
+                (None, Some(hint)) => vec![Span::styled(format!("  {hint}"), QUIET).into()],
+                (None, None) => vec![status::line(&self.chat, columns)],
+            };
+            let input = draft.into_iter().map(|row| self.input_row(row, columns));
+            (input.collect(), below)
         };
-        let cursor = Cursor {
-            row: lines.len(),
-            column: 2 + layout::width(&[query.clone().into()]),
-        };
-        lines.push(layout::clip(
-            vec![Span::styled("┃ ", ACCENT), text],
-            columns,
-        ));
-        lines.extend(menu.lines(columns, menu_rows));
+        cursor.row += lines.len();
+        cursor.column += 2;
+        lines.extend(input.into_iter().chain(below));
         (lines, cursor)
     }
 
     fn input_row(&self, row: String, columns: usize) -> Line {
-        let approving = self.chat.seen.approval.is_some();
-        let text = match self.chat.seen.link {
+        let approving = self.chat.client.approval.is_some();
+        let text = match self.chat.client.connection {
             _ if !self.editor.is_empty() => Span::styled(row, PLAIN),
-            Link::Opening | Link::Replaying => Span::default(),
+            Connection::Opening | Connection::Replaying => Span::default(),
             _ if approving => Span::styled("type a letter or use ↑↓, then enter", QUIET),
             _ if self.chat.is_running() => Span::styled("enter queues · ctrl+s steers", QUIET),
             _ => Span::styled("Ask anything · /help", QUIET),
         };
-        layout::clip(
-            vec![
-                Span::styled("┃ ", if approving { WARNING } else { ACCENT }),
-                text,
-            ],
-            columns,
-        )
+        let bar = Span::styled("┃ ", if approving { WARNING } else { ACCENT });
+        layout::clip(vec![bar, text], columns)
     }
 }

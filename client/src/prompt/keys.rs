@@ -3,12 +3,17 @@
 use anyhow::Result;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
-use super::{
-    chat::Effect,
-    inline::{Overlay, Prompt},
-    menu::{Choice, Picker},
+use super::state::Prompt;
+use crate::{
+    args::ModeArg,
+    chat::{Effect, then},
+    daemon::explain,
+    render::{
+        menu::{Choice, Menu, Picker},
+        safe,
+    },
+    slash,
 };
-use crate::{daemon::explain, render::safe};
 
 const CTRL: KeyModifiers = KeyModifiers::CONTROL;
 const ALT: KeyModifiers = KeyModifiers::ALT;
@@ -35,9 +40,12 @@ impl Prompt {
             {
                 (CTRL, KeyCode::Char('z')) => self.terminal.suspend()?,
                 (CTRL, KeyCode::Char('l')) => self.terminal.clear()?,
-                _ if self.overlay.is_some() => self.overlay_key(key),
+                _ if self.picker.is_some() => self.picker_key(key),
                 (CTRL, KeyCode::Char('g')) => {
-                    self.edit_outside().await;
+                    match self.terminal.edit(&self.editor.text()).await {
+                        Ok(text) => self.recall(&text),
+                        Err(error) => self.chat.complain(&explain(error)),
+                    }
                     return Ok(true);
                 }
                 _ => self.key(key),
@@ -55,13 +63,10 @@ impl Prompt {
         }
         let chosen = self.chosen_decision();
         self.chosen = None;
-        let completion = self
-            .completions
-            .take()
-            .and_then(|menu| menu.selected().cloned());
+        let completion = self.completions.take().and_then(Menu::pick);
         match (key.modifiers, key.code) {
             (NONE, KeyCode::Enter) => match (chosen, completion) {
-                (Some(decision), _) => self.chat.approve(decision, ""),
+                (Some(decision), _) => self.chat.answer(decision, ""),
                 (None, Some(completion)) if completion.text.trim_end() != self.editor.word().0 => {
                     self.editor.replace_word(&completion.text);
                     if completion.ready {
@@ -81,9 +86,16 @@ impl Prompt {
                 completion.inspect(|completion| self.editor.replace_word(&completion.text));
                 self.edited();
             }
-            (_, KeyCode::BackTab) => self.chat.toggle_mode(),
+            // Full mode is never a key press away.
+            (_, KeyCode::BackTab) => self.chat.set_mode(match self.chat.mode {
+                ModeArg::Ask => ModeArg::Auto,
+                _ => ModeArg::Ask,
+            }),
             (_, KeyCode::Esc) => {}
-            (ALT, KeyCode::Up) => self.take_back(),
+            (ALT, KeyCode::Up) => match self.chat.client.last_queued() {
+                Some(turn) => self.chat.cancel(turn),
+                None => self.hint = Some("no question of yours is queued"),
+            },
             (CTRL, KeyCode::Char('s')) => self.send(true),
             (CTRL, KeyCode::Char('r')) => self.search(),
             (CTRL, KeyCode::Char('o')) => self.fold(),
@@ -111,16 +123,12 @@ impl Prompt {
         if self.editor.step(by) {
             return;
         }
-        if let Some(approval) = &self.chat.seen.approval {
-            let all = approval.decisions();
-            let current = all
-                .iter()
-                .position(|&it| Some(it) == self.chosen_decision());
+        if let Some(approval) = &self.chat.client.approval {
+            let (all, chosen) = (approval.decisions(), self.chosen_decision());
+            let current = all.iter().position(|&it| Some(it) == chosen);
             let next = current.map_or(by.min(0), |index| index as isize + by);
-            self.chosen = Some((
-                approval.number,
-                all[next.rem_euclid(all.len() as isize) as usize],
-            ));
+            let next = all[next.rem_euclid(all.len() as isize) as usize];
+            self.chosen = Some((approval.number, next));
             return;
         }
         let entry = if by < 0 {
@@ -129,8 +137,7 @@ impl Prompt {
             self.history.newer()
         };
         if let Some(entry) = entry {
-            self.editor.set(&entry);
-            self.typed();
+            self.recall(&entry);
         }
     }
 
@@ -140,21 +147,15 @@ impl Prompt {
             return;
         }
         self.editor.set("");
-        let answers = self
-            .chat
-            .seen
-            .approval
-            .as_ref()
-            .is_some_and(|it| it.read(&text).is_some());
-        if !answers {
+        if self.chat.as_answer(&text).is_none() {
             self.history.keep(text.trim_end());
             self.unsaved.push(text.trim_end().into());
             self.save_history();
         }
         if steer {
-            self.chat.steer(&text);
+            self.chat.enter(&text, |chat, text| chat.ask(text, true));
         } else {
-            self.chat.submit(&text);
+            slash::submit(&mut self.chat, &text);
         }
     }
 
@@ -172,19 +173,6 @@ impl Prompt {
         }
     }
 
-    fn take_back(&mut self) {
-        match self
-            .chat
-            .session
-            .queue
-            .iter()
-            .rfind(|queued| self.chat.owns(queued.turn))
-        {
-            Some(queued) => self.chat.cancel(queued.turn),
-            None => self.hint = Some("no question of yours is queued"),
-        }
-    }
-
     fn fold(&mut self) {
         let transcript = &mut self.chat.transcript;
         if transcript.fold_reasoning {
@@ -197,10 +185,9 @@ impl Prompt {
     }
 
     fn paste(&mut self, text: &str) {
-        match (&mut self.overlay, self.editor.check_size(text)) {
+        match (&mut self.picker, self.editor.check_size(text)) {
             (_, Err(error)) => self.chat.complain(&explain(error)),
-            (Some(Overlay::Command(it)), _) => it.edit(|query| *query += &safe::line(text)),
-            (Some(Overlay::History(it)), _) => it.edit(|query| *query += &safe::line(text)),
+            (Some(picker), _) => picker.edit(|query| *query += &safe::line(text)),
             (None, _) => {
                 (self.chosen, self.completions, self.hint) = (None, None, None);
                 self.editor.insert(text);
@@ -209,62 +196,31 @@ impl Prompt {
         }
     }
 
-    async fn edit_outside(&mut self) {
-        match self.terminal.edit(&self.editor.text()).await {
-            Ok(text) => {
-                self.completions = None;
-                self.editor.set(&text);
-                self.typed();
-            }
-            Err(error) => self.chat.complain(&explain(error)),
-        }
-    }
-
     fn search(&mut self) {
-        let choice = |entry: &String| {
-            Choice::new(
-                &entry[..entry.floor_char_boundary(SEARCHED_BYTES)],
-                "",
-                entry.clone(),
-            )
-        };
-        let picker = Picker::new(
-            "Search the history",
-            self.history.newest_first().map(choice),
-        );
-        self.overlay = Some(Overlay::History(picker));
+        let choices = self.history.newest_first().map(|entry| {
+            let recall = Effect::Recall(entry.clone());
+            let start = &entry[..entry.floor_char_boundary(SEARCHED_BYTES)];
+            Choice::new(start, "", then(|chat| chat.effects.push(recall)))
+        });
+        self.chat.offer("Search the history", choices);
     }
 
-    fn overlay_key(&mut self, key: KeyEvent) {
-        self.overlay = match self.overlay.take() {
-            Some(Overlay::Command(picker)) => {
-                picker_key(picker, key, |action| self.chat.act(action)).map(Overlay::Command)
-            }
-            Some(Overlay::History(picker)) => {
-                let recall = |entry: String| {
-                    self.editor.set(&entry);
-                    self.typed();
-                };
-                picker_key(picker, key, recall).map(Overlay::History)
-            }
-            None => None,
+    fn picker_key(&mut self, key: KeyEvent) {
+        let Some(picker) = &mut self.picker else {
+            return;
         };
-    }
-}
-
-/// Returns the picker unless the key has closed it.
-fn picker_key<T>(mut picker: Picker<T>, key: KeyEvent, picked: impl FnMut(T)) -> Option<Picker<T>> {
-    match (key.modifiers - KeyModifiers::SHIFT, key.code) {
-        (_, KeyCode::Enter | KeyCode::Tab) => {
-            picker.pick().into_iter().for_each(picked);
-            return None;
+        match (key.modifiers - KeyModifiers::SHIFT, key.code) {
+            (_, KeyCode::Enter | KeyCode::Tab) => {
+                if let Some(picked) = self.picker.take().and_then(Picker::pick) {
+                    picked(&mut self.chat);
+                }
+            }
+            (_, KeyCode::Esc) | (CTRL, KeyCode::Char('c' | 'd' | 'g')) => self.picker = None,
+            (CTRL, KeyCode::Char('r')) => picker.menu.step(1),
+            (CTRL, KeyCode::Char('u' | 'w')) => picker.edit(String::clear),
+            (_, KeyCode::Backspace) => picker.edit(|query| _ = query.pop()),
+            (NONE, KeyCode::Char(c)) => picker.edit(|query| query.push(c)),
+            _ => picker.menu.step(direction(key).unwrap_or(0)),
         }
-        (_, KeyCode::Esc) | (CTRL, KeyCode::Char('c' | 'd' | 'g')) => return None,
-        (CTRL, KeyCode::Char('r')) => picker.menu.step(1),
-        (CTRL, KeyCode::Char('u' | 'w')) => picker.edit(String::clear),
-        (_, KeyCode::Backspace) => picker.edit(|query| _ = query.pop()),
-        (NONE, KeyCode::Char(c)) => picker.edit(|query| query.push(c)),
-        _ => picker.menu.step(direction(key).unwrap_or(0)),
     }
-    Some(picker)
 }

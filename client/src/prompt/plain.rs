@@ -3,21 +3,20 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-
 use tokio::{
     io::{AsyncBufReadExt, BufReader, stdin},
     signal::unix::{SignalKind, signal},
 };
 
-use super::{
-    chat::{Chat, Effect},
-    menu::Picker,
-    seen::Link,
-};
 use crate::{
-    approval::choices,
+    chat::{Chat, Effect, Then},
     exit::Exit,
-    render::{Line, Output},
+    render::{
+        Line, Output,
+        menu::{self, Picker},
+    },
+    session::Connection,
+    slash,
 };
 
 pub async fn run(mut chat: Chat) -> Result<Exit> {
@@ -30,7 +29,7 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
         for effect in std::mem::take(&mut chat.effects) {
             match effect {
                 Effect::Ring if chat.attended => io::stderr().write_all(b"\x07")?,
-                Effect::Ring | Effect::GiveBack(_) => {}
+                Effect::Ring | Effect::GiveBack(_) | Effect::Recall(_) => {}
                 Effect::Pick(list) => {
                     chat.transcript.block(numbered(&list));
                     picker = Some(list);
@@ -50,7 +49,8 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
             cue = next;
         }
         // A script's next line waits for the answer to its last.
-        let listening = chat.is_settled() || chat.attended && chat.seen.link != Link::Opening;
+        let listening =
+            chat.is_settled() || chat.attended && chat.client.connection != Connection::Opening;
         tokio::select! {
             advanced = chat.advance() => advanced?,
             line = lines.next_segment(), if listening => {
@@ -59,11 +59,11 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
                 let line = String::from_utf8_lossy(&line);
                 let line = line.trim_start_matches('\u{feff}');
                 match (picker.take(), line.trim().parse::<usize>()) {
-                    (Some(list), Ok(number)) => match list.choices.get(number.wrapping_sub(1)) {
-                        Some(choice) => chat.act(choice.value.clone()),
+                    (Some(mut list), Ok(number)) => match menu::index(line, &list.choices) {
+                        Some(index) => (list.choices.swap_remove(index).value)(&mut chat),
                         None => chat.complain(&format!("The list has no {number}.")),
                     },
-                    _ => chat.submit(line),
+                    _ => slash::submit(&mut chat, line),
                 }
             }
             _ = interrupts.recv() => {
@@ -75,34 +75,27 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
     };
     chat.leave().await;
     output.transcript(&mut chat.transcript)?;
-    Ok(if exit == Exit::Success && chat.failed && !chat.attended {
-        Exit::Failed
-    } else {
-        exit
-    })
+    let script_failed = exit == Exit::Success && chat.failed && !chat.attended;
+    Ok(if script_failed { Exit::Failed } else { exit })
 }
 
 /// What tells a person that it is their turn to type.
 fn next_cue(chat: &Chat, picking: bool) -> Option<String> {
-    match &chat.seen.approval {
-        _ if !chat.attended || chat.seen.link != Link::Live => None,
-        Some(approval) => chat.work.is_empty().then(|| choices(&approval.asked)),
+    match &chat.client.approval {
+        _ if !chat.attended || chat.client.connection != Connection::Live => None,
+        Some(approval) => chat.pending.is_empty().then(|| approval.choices()),
         None if picking => Some("Number: ".into()),
         None if !chat.is_settled() || chat.is_running() => None,
-        None if chat.session.queue.is_empty() => Some("\n> ".into()),
+        None if chat.client.session.queue.is_empty() => Some("\n> ".into()),
         None => Some("\nQuestions are held: /confirm or /withdraw them.\n> ".into()),
     }
 }
 
-fn numbered(picker: &Picker) -> Vec<Line> {
-    let rows = (1..).zip(&picker.choices).map(|(number, choice)| {
-        format!("{number:3}  {}  {}", choice.label, choice.detail)
-            .trim_end()
-            .to_owned()
-    });
-    [picker.title.clone()]
-        .into_iter()
-        .chain(rows)
-        .map(Line::from)
-        .collect()
+fn numbered(picker: &Picker<Then>) -> Vec<Line> {
+    let mut lines = vec![picker.title.clone().into()];
+    for (number, choice) in (1..).zip(&picker.choices) {
+        let row = format!("{number:3}  {}  {}", choice.label, choice.detail);
+        lines.push(row.trim_end().to_owned().into());
+    }
+    lines
 }

@@ -1,15 +1,19 @@
 //! The rows around the editor: what the session is doing, its queue, an approval, the status line.
 
 use jiff::Timestamp;
-use mm_proto::v1::{Activity, ActivityKind, Decision, Mode};
+use mm_proto::v1::{Activity, ActivityKind, Decision};
 
-use super::{approval::Approval, chat::Chat, seen::Link};
-use crate::approval::always;
-use crate::render::{
-    ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING,
-    layout::{self, Break, Margin},
-    safe,
-    usage::{count, duration, plural, share},
+use crate::{
+    approval::Approval,
+    args::ModeArg,
+    chat::Chat,
+    render::{
+        ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING,
+        layout::{self, Break, Margin},
+        safe,
+        usage::{count, duration, plural, seconds_since, share, time_left},
+    },
+    session::Connection,
 };
 
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
@@ -19,29 +23,13 @@ const BATCH_TOKENS: u32 = 2048;
 /// On fewer columns, facts take their short form.
 const NARROW: usize = 60;
 
-pub fn seconds_since(time_ms: i64) -> u64 {
-    (Timestamp::now().as_millisecond() - time_ms).max(0) as u64 / 1000
-}
-
-/// `done` out of `total`, as a bar of `columns` that reads without colour too.
-pub fn bar(done: u32, total: u32, columns: usize) -> [Span; 2] {
-    let filled = (done.min(total) as usize * columns).div_ceil(total.max(1) as usize);
-    [
-        Span::styled("━".repeat(filled), ACCENT),
-        Span::styled("─".repeat(columns - filled), QUIET),
-    ]
-}
-
 /// What the user is waiting for, if anything.
 pub fn activity(chat: &Chat, columns: usize) -> Option<Line> {
-    let foreground = chat
-        .session
-        .activity
-        .as_ref()
-        .filter(|activity| !activity.background);
-    let mut spans = match (chat.seen.link, foreground, chat.work.label()) {
-        (Link::Lost, ..) => vec![Span::styled("Reconnecting to mmd", WARNING)],
-        _ if chat.seen.approval.is_some() => return None,
+    let activity = chat.client.session.activity.as_ref();
+    let foreground = activity.filter(|activity| !activity.background);
+    let mut spans = match (chat.client.connection, foreground, chat.pending.label()) {
+        (Connection::Lost, ..) => vec![Span::styled("Reconnecting to mmd", WARNING)],
+        _ if chat.client.approval.is_some() => return None,
         (_, Some(activity), _) => {
             progress(activity, seconds_since(activity.start_time_ms), columns)
         }
@@ -50,27 +38,18 @@ pub fn activity(chat: &Chat, columns: usize) -> Option<Line> {
         (_, None, None) => return None,
     };
     let frame = Timestamp::now().as_millisecond() as u64 / SPINNER_MS;
-    spans.insert(
-        0,
-        Span::styled(
-            format!("{} ", SPINNER[frame as usize % SPINNER.len()]),
-            ACCENT,
-        ),
-    );
+    let spinner = SPINNER[frame as usize % SPINNER.len()];
+    spans.insert(0, Span::styled(format!("{spinner} "), ACCENT));
     let hint = Span::styled(" · ctrl+c stops", QUIET);
-    if chat.seen.link != Link::Lost && layout::width(&spans) + hint.width() < columns {
+    if chat.client.connection != Connection::Lost && layout::width(&spans) + hint.width() < columns
+    {
         spans.push(hint);
     }
     Some(layout::clip(spans, columns))
 }
 
 fn progress(activity: &Activity, seconds: u64, columns: usize) -> Vec<Span> {
-    let Activity {
-        done,
-        total,
-        tokens_per_second: speed,
-        ..
-    } = *activity;
+    let (done, total, speed) = (activity.done, activity.total, activity.tokens_per_second);
     // A server reports only after each batch, so the measured speed moves the bar in between.
     let expected = (speed * seconds as f64) as u32;
     let done = expected
@@ -90,16 +69,13 @@ fn progress(activity: &Activity, seconds: u64, columns: usize) -> Vec<Span> {
     let mut facts = Vec::new();
     if total > 0 {
         spans.push(" ".into());
-        spans.extend(bar(done, total, (columns / 4).min(24)));
+        spans.extend(layout::bar(done, total, (columns / 4).min(24)));
         if columns >= NARROW {
             facts.push(format!("{} tokens", count(total)));
         }
     }
     if total > done && speed > 0.0 {
-        facts.push(format!(
-            "{} left",
-            duration((f64::from(total - done) / speed).ceil() as u64)
-        ));
+        facts.push(time_left(total - done, speed));
     } else if seconds > 0 {
         facts.push(duration(seconds));
     }
@@ -115,7 +91,7 @@ fn progress(activity: &Activity, seconds: u64, columns: usize) -> Vec<Span> {
 }
 
 pub fn queue(chat: &Chat, columns: usize) -> Vec<Line> {
-    let queue = &chat.session.queue;
+    let queue = &chat.client.session.queue;
     let mut lines = Vec::new();
     for (place, queued) in (1..).zip(queue).take(QUEUE_ROWS) {
         let question = queued.question.clone().unwrap_or_default();
@@ -140,12 +116,13 @@ pub fn queue(chat: &Chat, columns: usize) -> Vec<Line> {
     }
     if queue.iter().any(|queued| queued.held) {
         hints.push("/confirm runs, /withdraw drops".to_owned());
-    } else if queue.iter().any(|queued| chat.owns(queued.turn)) {
+    } else if queue.iter().any(|queued| chat.client.owns(queued.turn)) {
         hints.push("alt+↑ takes yours back".to_owned());
     }
     if !hints.is_empty() {
-        lines.push(layout::clip(
-            vec![Span::styled(format!("  {}", hints.join(" · ")), QUIET)],
+        lines.push(layout::row(
+            format!("  {}", hints.join(" · ")),
+            QUIET,
             columns,
         ));
     }
@@ -157,7 +134,7 @@ pub fn approval(approval: &Approval, chosen: Option<Decision>, columns: usize) -
     for &decision in approval.decisions() {
         let (key, text) = match decision {
             Decision::Once => ("y", "allow once".to_owned()),
-            Decision::Always => ("a", always(&approval.asked).unwrap_or_default()),
+            Decision::Always => ("a", approval.always().unwrap_or_default()),
             Decision::Deny | Decision::Unspecified => {
                 ("n", "deny, with a reason if you add one".to_owned())
             }
@@ -175,13 +152,17 @@ pub fn approval(approval: &Approval, chosen: Option<Decision>, columns: usize) -
 
 /// The line below the editor. On a narrow screen the model's name gives way first.
 pub fn line(chat: &Chat, columns: usize) -> Line {
-    let session = &chat.session;
+    let session = &chat.client.session;
     let narrow = columns < NARROW;
-    let mut parts = vec![match chat.mode {
-        Mode::Auto => Span::styled("auto", ACCENT),
-        Mode::Full => Span::styled("full", BAD),
-        Mode::Ask | Mode::Unspecified => Span::styled("ask", QUIET),
-    }];
+    let style = match chat.mode {
+        ModeArg::Ask => QUIET,
+        ModeArg::Auto => ACCENT,
+        ModeArg::Full => BAD,
+    };
+    let mut rest = vec![
+        Span::styled(" · ", QUIET),
+        Span::styled(chat.mode.name(), style),
+    ];
     let facts = [
         share(session.context_tokens, session.window)
             .filter(|_| session.context_tokens > 0)
@@ -189,35 +170,19 @@ pub fn line(chat: &Chat, columns: usize) -> Line {
                 Some((percent, _)) if narrow => percent.to_owned(),
                 _ => share,
             }),
-        (chat.options.no_reasoning() == Some(true)).then(|| "think off".into()),
-        others(&session.clients, chat.daemon.name(), narrow),
-        session
-            .activity
-            .as_ref()
-            .filter(|activity| activity.background)
-            .map(background),
+        (chat.daemon().options.no_reasoning() == Some(true)).then(|| "think off".into()),
+        others(&session.clients, chat.daemon().name(), narrow),
+        session.activity.as_ref().and_then(background),
     ];
-    parts.extend(
-        facts
-            .into_iter()
-            .flatten()
-            .map(|fact| Span::styled(fact, QUIET)),
-    );
-    let rest: Vec<_> = parts
-        .into_iter()
-        .flat_map(|part| [Span::styled(" · ", QUIET), part])
-        .collect();
-    let model = if session.model.is_empty() {
-        "no model yet"
-    } else {
-        &session.model
+    for fact in facts.into_iter().flatten() {
+        rest.push(Span::styled(format!(" · {fact}"), QUIET));
+    }
+    let model = match session.model.as_str() {
+        "" => "no model yet",
+        model => model,
     };
     let room = columns.saturating_sub(layout::width(&rest)).max(10);
-    let mut spans = layout::clip(
-        vec![Span::styled(format!("  {}", safe::line(model)), QUIET)],
-        room,
-    )
-    .spans;
+    let mut spans = layout::row(format!("  {}", safe::line(model)), QUIET, room).spans;
     spans.extend(rest);
     layout::clip(spans, columns)
 }
@@ -235,16 +200,14 @@ fn others(clients: &[String], own: &str, narrow: bool) -> Option<String> {
     }
 }
 
-fn background(activity: &Activity) -> String {
-    let verb = if activity.kind() == ActivityKind::Compacting {
-        "compacting"
-    } else {
-        "reading ahead"
+fn background(activity: &Activity) -> Option<String> {
+    let verb = match activity.kind() {
+        _ if !activity.background => return None,
+        ActivityKind::Compacting => "compacting",
+        _ => "reading ahead",
     };
-    match (u64::from(activity.done) * 100).checked_div(activity.total.into()) {
-        Some(percent) => format!("{verb} {percent}%"),
-        None => verb.into(),
-    }
+    let percent = (u64::from(activity.done) * 100).checked_div(activity.total.into());
+    Some(percent.map_or(verb.into(), |percent| format!("{verb} {percent}%")))
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Unified diffs in colour.
 
 use super::{
-    ACCENT, BAD, BOLD, GOOD, Line, PLAIN, QUIET, Span,
     layout::{Break, Margin},
     safe,
+    style::{ACCENT, BAD, BOLD, GOOD, Line, PLAIN, QUIET, Span},
 };
 
 /// A whole diff with its file headers. Apart from control characters, the text is unchanged.
@@ -52,8 +52,8 @@ pub fn numbered(diff: &str, columns: usize) -> Vec<Line> {
             Some(b'+') => (new, GOOD),
             _ => (new, QUIET),
         };
-        old += usize::from(!line.starts_with('+'));
-        new += usize::from(!line.starts_with('-'));
+        old += u32::from(!line.starts_with('+'));
+        new += u32::from(!line.starts_with('-'));
         let mut chars = line.chars();
         let sign = safe::visible(&chars.next().unwrap_or(' ').to_string());
         let mut margin = Margin::hanging(format!("{number:>6} "), QUIET);
@@ -69,7 +69,7 @@ pub fn numbered(diff: &str, columns: usize) -> Vec<Line> {
 }
 
 /// The first line number of one side of a header such as `@@ -3,2 +3,4 @@`.
-fn start(header: &str, side: char) -> usize {
+pub fn start(header: &str, side: char) -> u32 {
     let range = header.split(' ').find_map(|word| word.strip_prefix(side));
     range
         .and_then(|range| range.split(',').next()?.parse().ok())
@@ -79,7 +79,7 @@ fn start(header: &str, side: char) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::unstyled;
+    use crate::render::style::unstyled;
 
     const DIFF: &str =
         "--- a/f\n+++ b/f\n@@ -9,2 +9,2 @@\n a\n--- b\n+c\x1b\n@@ -20 +20,0 @@\n-d\n";

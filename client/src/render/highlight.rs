@@ -8,7 +8,7 @@ use syntect::{
     parsing::{ParseState, Scope, ScopeStack, SyntaxSet},
 };
 
-use super::{ACCENT, BAD, GOOD, PLAIN, QUIET, Span};
+use super::style::{ACCENT, BAD, GOOD, PLAIN, QUIET, Span};
 
 static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(two_face::syntax::extra_newlines);
 

@@ -3,7 +3,10 @@
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 use ratatui::style::{Color, Style};
 
-use super::{ACCENT, BOLD, PLAIN, QUIET, Span, layout::Margin};
+use super::{
+    layout::Margin,
+    style::{ACCENT, BOLD, PLAIN, QUIET, Span},
+};
 
 const OPTIONS: Options = Options::ENABLE_STRIKETHROUGH.union(Options::ENABLE_TASKLISTS);
 

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Line, Span};
+use super::style::{ACCENT, Line, QUIET, Span};
 
 /// The width of an output that has none, such as a pipe.
 pub const UNLIMITED: usize = usize::MAX;
@@ -154,6 +154,20 @@ pub fn list(parts: &[String], style: Style, columns: usize) -> Vec<Line> {
         .collect()
 }
 
+/// [`clip`] for a text in one style.
+pub fn row(text: String, style: Style, columns: usize) -> Line {
+    clip(vec![Span::styled(text, style)], columns)
+}
+
+/// `done` out of `total`, as a bar of `columns` that reads without colour too.
+pub fn bar(done: u32, total: u32, columns: usize) -> [Span; 2] {
+    let filled = (done.min(total) as usize * columns).div_ceil(total.max(1) as usize);
+    [
+        Span::styled("━".repeat(filled), ACCENT),
+        Span::styled("─".repeat(columns - filled), QUIET),
+    ]
+}
+
 /// One row, which ends in an ellipsis if `spans` are too wide for it.
 pub fn clip(spans: Vec<Span>, columns: usize) -> Line {
     if width(&spans) <= columns {
@@ -176,7 +190,7 @@ pub fn clip(spans: Vec<Span>, columns: usize) -> Line {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::unstyled;
+    use crate::render::style::unstyled;
 
     #[test]
     fn rows_fit_their_columns() {

@@ -5,10 +5,10 @@
 //! a token the same however long the answer gets.
 
 use super::{
-    Line, QUIET, Span,
     highlight::Highlighter,
     inline,
     layout::{self, Break, Margin},
+    style::{Line, QUIET, Span},
     table::Table,
 };
 
@@ -232,7 +232,7 @@ impl Fence {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::{ACCENT, BOLD, GOOD, unstyled};
+    use crate::render::style::{ACCENT, BOLD, GOOD, unstyled};
 
     fn draw(source: &str, columns: usize) -> Vec<Line> {
         let mut markdown = Markdown::default();

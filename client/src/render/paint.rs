@@ -8,9 +8,9 @@ use std::{env, fmt::Write};
 use ratatui::style::{Color, Modifier, Style};
 
 use super::{
-    Line, PLAIN,
     layout::{self, Break, TAB},
     safe,
+    style::{Line, PLAIN},
 };
 
 const BEGIN_UPDATE: &str = "\x1b[?2026h";

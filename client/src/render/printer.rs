@@ -10,10 +10,10 @@ use mm_proto::v1::Severity;
 use crate::item::Item;
 
 use super::{
-    Line,
     layout::UNLIMITED,
     paint::{Ink, Painter, Size},
     stream::{Piece, Voice},
+    style::Line,
     transcript::Transcript,
 };
 
@@ -148,7 +148,10 @@ impl Printer {
 
     /// Writes the next item.
     pub fn print(&mut self, item: &Item) -> io::Result<()> {
-        self.update(|transcript| transcript.push(item))
+        match item {
+            Item::Disconnected => self.notice(Severity::Warning, "mmd went away; waiting for it."),
+            _ => self.update(|transcript| transcript.push(item)),
+        }
     }
 
     /// Writes a remark of the client's own.

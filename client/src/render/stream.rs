@@ -3,10 +3,10 @@
 use std::mem;
 
 use super::{
-    Line, QUIET,
     layout::{Margin, UNLIMITED},
     markdown::Markdown,
     safe::Filter,
+    style::{Line, QUIET},
 };
 
 const REASONING_BAR: &str = "┊ ";

@@ -3,9 +3,9 @@
 use pulldown_cmark::{Alignment, Event, Options, Parser, Tag, TagEnd};
 
 use super::{
-    Line, QUIET, Span,
     inline::Spans,
     layout::{self, Break},
+    style::{Line, QUIET, Span},
 };
 
 /// The widths of the columns are settled after this many lines, and later rows stream.

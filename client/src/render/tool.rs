@@ -3,9 +3,10 @@
 use mm_proto::v1::{Action, ApprovalAnswered, ApprovalAsked, Decision, ToolFinished, ToolStatus};
 
 use super::{
-    ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING, diff,
+    diff,
     layout::{self, Break, Margin},
     safe,
+    style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
     usage::plural,
 };
 
@@ -165,7 +166,7 @@ fn failure(word: &str) -> Line {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::unstyled;
+    use crate::render::style::unstyled;
 
     const FOLDED: Frame = Frame {
         columns: 40,

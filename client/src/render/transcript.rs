@@ -3,20 +3,23 @@
 use std::mem;
 
 use mm_proto::v1::{
-    Action, Answer, AnswerEnd, Compacted, CompactionMethod, Delta, Outcome, Question, Severity,
-    ToolFinished, TurnEnded, event::Kind,
+    Action, Answer, AnswerEnd, Compacted, CompactionMethod, Delta, Outcome, Question, Session,
+    Severity, ToolFinished, TurnEnded, event::Kind,
 };
 
 use super::{
-    ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING,
     layout::{self, Break, Margin, UNLIMITED},
     safe,
     stream::{Piece, Stream, Voice},
+    style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
     tool::Frame,
     undo,
     usage::{Tally, count, plural},
 };
-use crate::item::{Item, extend_output};
+use crate::{
+    home,
+    item::{Item, extend_output},
+};
 
 /// The tool call whose heading was drawn last.
 struct Call {
@@ -114,6 +117,17 @@ impl Transcript {
     pub fn block(&mut self, lines: Vec<Line>) {
         self.gap();
         self.lines(lines);
+    }
+
+    /// Says which session this is.
+    pub fn banner(&mut self, session: &Session) {
+        let directory = home::with_tilde(&session.directory);
+        let about = safe::text(&format!(" {} · {directory}", session.name));
+        let spans = vec![
+            Span::styled("mm", ACCENT.bold()),
+            Span::styled(about, QUIET),
+        ];
+        self.block(Margin::default().wrap(spans, self.frame.columns, Break::Words));
     }
 
     pub fn notice(&mut self, severity: Severity, text: &str) {

@@ -1,5 +1,6 @@
 //! Token counts and times, in words.
 
+use jiff::Timestamp;
 use mm_proto::v1::Usage;
 
 /// The server's counts, summed over the model calls of a turn.
@@ -114,6 +115,15 @@ pub fn window(tokens: u32) -> String {
 pub fn share(tokens: u32, size: u32) -> Option<String> {
     let percent = (u64::from(tokens) * 100 + u64::from(size) / 2).checked_div(size.into())?;
     Some(format!("{percent}% of {}", window(size)))
+}
+
+/// How long `tokens` take at this speed, such as `8s left`.
+pub fn time_left(tokens: u32, per_second: f64) -> String {
+    duration((f64::from(tokens) / per_second).ceil() as u64) + " left"
+}
+
+pub fn seconds_since(time_ms: i64) -> u64 {
+    (Timestamp::now().as_millisecond() - time_ms).max(0) as u64 / 1000
 }
 
 /// Such as `8s`, `2m 05s`, `3h` or `12d`.

@@ -1,9 +1,6 @@
 //! From what a client sends to what the model gets: custom commands, attachments and limits.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use mm_proto::MAX_MESSAGE_BYTES;
 use url::Url;
@@ -27,8 +24,6 @@ const BOM: char = '\u{feff}';
 /// A question as its client sent it.
 pub struct Draft {
     pub asker: String,
-    /// The client's directory, from which it names the files that it has read itself.
-    pub origin: Option<PathBuf>,
     pub text: String,
     pub attachments: Vec<(String, Attachment)>,
 }
@@ -42,6 +37,11 @@ pub enum Attachment {
     /// Text that goes on from the question's own, but that the user did not type.
     Piped(String),
     Image(Vec<u8>),
+    /// Text or an image. If it is neither, an optional one is left out.
+    Data {
+        bytes: Vec<u8>,
+        optional: bool,
+    },
 }
 
 impl Draft {
@@ -66,9 +66,15 @@ impl Draft {
         });
         Self::check_size(&self.text)?;
         let path = |name: &str| settings.environment.absolute(name, directory);
-        self.attachments.retain(|(name, attachment)| {
-            !matches!(attachment, Attachment::Mention) || path(name).is_file()
-        });
+        self.attachments
+            .retain(|(name, attachment)| match attachment {
+                Attachment::Mention => path(name).is_file(),
+                Attachment::Data {
+                    bytes,
+                    optional: true,
+                } => is_text(bytes) || Image::media_type(bytes).is_some(),
+                _ => true,
+            });
         if self.text.trim().is_empty() && self.attachments.is_empty() {
             return Err(Error::Invalid("the question is empty".into()));
         }
@@ -95,37 +101,26 @@ impl Draft {
         let (mut names, mut files) = (Vec::new(), Vec::new());
         for (name, attachment) in self.attachments {
             let cannot = |problem| Error::Invalid(format!("cannot attach {name}: {problem}"));
-            let (attachment, file) = match attachment {
-                Attachment::File | Attachment::Mention => {
-                    (read(&path(&name)).map_err(cannot)?, path(&name))
-                }
-                sent => {
-                    let origin = self.origin.as_deref().unwrap_or(directory);
-                    let uri = Url::parse(&name).ok().filter(|uri| uri.scheme() == "file");
-                    let file = uri.and_then(|uri| uri.to_file_path().ok());
-                    (
-                        sent,
-                        file.unwrap_or_else(|| settings.environment.absolute(&name, origin)),
-                    )
-                }
+            let uri = Url::parse(&name).ok().filter(|uri| uri.scheme() == "file");
+            let file = uri.and_then(|uri| uri.to_file_path().ok());
+            let file = file.unwrap_or_else(|| path(&name));
+            let attachment = match attachment {
+                Attachment::File | Attachment::Mention => read(&file).and_then(text_or_image),
+                Attachment::Data { bytes, .. } => text_or_image(bytes),
+                known => Ok(known),
             };
-            match attachment {
+            match attachment.map_err(cannot)? {
                 Attachment::Text(text) => {
                     let text = text.trim_start_matches(BOM);
                     content.text += &notes::attachment(&name, text);
                     files.extend(bytes_if_same(&file, text).map(|bytes| (file, bytes)));
                 }
                 Attachment::Image(bytes) => content.images.push(image(&bytes).map_err(cannot)?),
-                Attachment::File | Attachment::Mention | Attachment::Piped(_) => {}
+                _ => unreachable!("every other kind has become text or an image"),
             }
             Self::check_size(&content.text)?;
-            if content
-                .images
-                .iter()
-                .map(Image::encoded_bytes)
-                .sum::<usize>()
-                > MAX_MESSAGE_BYTES
-            {
+            let image_bytes: usize = content.images.iter().map(Image::encoded_bytes).sum();
+            if image_bytes > MAX_MESSAGE_BYTES {
                 return Err(Error::Invalid(
                     "a question's images are limited to 48 MiB in all".into(),
                 ));
@@ -166,7 +161,7 @@ fn bytes_if_same(file: &Path, text: &str) -> Option<Vec<u8>> {
 
 const TOO_LARGE: &str = "it is larger than 20 MiB";
 
-fn read(path: &Path) -> Result<Attachment, String> {
+fn read(path: &Path) -> Result<Vec<u8>, String> {
     let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
     if !metadata.is_file() {
         return Err("it is not a file".into());
@@ -174,11 +169,19 @@ fn read(path: &Path) -> Result<Attachment, String> {
     if metadata.len() > MAX_IMAGE_BYTES as u64 {
         return Err(TOO_LARGE.into());
     }
-    let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    // Text can begin like a GIF or WebP file, but holds no NUL.
-    if !bytes.contains(&0) {
+    fs::read(path).map_err(|error| error.to_string())
+}
+
+/// Text can begin like a GIF or WebP file, but holds no NUL.
+fn is_text(bytes: &[u8]) -> bool {
+    !bytes.contains(&0)
+}
+
+fn text_or_image(bytes: Vec<u8>) -> Result<Attachment, String> {
+    if is_text(&bytes) {
         return Ok(Attachment::Text(String::from_utf8_lossy(&bytes).into()));
     }
-    Image::media_type(&bytes).ok_or("it is neither UTF-8 text nor an image")?;
+    let neither = "it is neither UTF-8 text nor a PNG, JPEG, GIF or WebP image";
+    Image::media_type(&bytes).ok_or(neither)?;
     Ok(Attachment::Image(bytes))
 }

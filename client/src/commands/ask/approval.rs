@@ -7,20 +7,19 @@ use std::{
 };
 
 use anyhow::Result;
-use mm_proto::v1::{ApprovalAsked, ApproveRequest};
 use rustix::termios::{QueueSelector, tcflush};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::{approval, daemon::Daemon};
+use crate::approval::Approval;
 
-pub struct Approvals {
+pub struct ApprovalPrompt {
     terminal: File,
-    question: Option<(u64, ApprovalAsked)>,
+    asking: bool,
     /// A read cannot be cancelled, so it outlives a question that another client answers.
     reading: Option<JoinHandle<io::Result<String>>>,
 }
 
-impl Approvals {
+impl ApprovalPrompt {
     /// `None` if nobody would see the question. With stdin a pipe, the terminal is still there.
     pub fn on_terminal() -> Option<Self> {
         if !io::stderr().is_terminal() {
@@ -32,34 +31,34 @@ impl Approvals {
         };
         Some(Self {
             terminal: terminal.ok()?,
-            question: None,
+            asking: false,
             reading: None,
         })
     }
 
     pub fn is_asking(&self) -> bool {
-        self.question.is_some()
+        self.asking
     }
 
-    pub fn ask(&mut self, number: u64, asked: ApprovalAsked) -> Result<()> {
+    pub fn ask(&mut self, approval: &Approval) -> Result<()> {
         // Nothing that was typed before the question may answer it.
         tcflush(&self.terminal, QueueSelector::IFlush)?;
         self.reading.take_if(|reading| reading.is_finished());
-        write!(io::stderr(), "\x07  {}", approval::choices(&asked))?;
-        self.question = Some((number, asked));
+        write!(io::stderr(), "\x07  {}", approval.choices())?;
+        self.asking = true;
         Ok(())
     }
 
     /// Another client has answered, or the turn has ended.
     pub fn withdraw(&mut self) -> Result<()> {
-        if self.question.take().is_some() {
+        if std::mem::take(&mut self.asking) {
             writeln!(io::stderr())?;
         }
         Ok(())
     }
 
-    /// Waits for a line that answers the question. Cancel-safe.
-    pub async fn answer(&mut self) -> Result<Option<ApproveRequest>> {
+    /// Waits for the next line, which ends the question. Cancel-safe.
+    pub async fn line(&mut self) -> Result<String> {
         let reading = match &mut self.reading {
             Some(reading) => reading,
             None => {
@@ -72,30 +71,8 @@ impl Approvals {
             }
         };
         let line = reading.await??;
-        self.reading = None;
-        let Some((approval, asked)) = self.question.take() else {
-            return Ok(None);
-        };
+        (self.reading, self.asking) = (None, false);
         // The end of input says no.
-        let answer = approval::answer(&asked, if line.is_empty() { "no" } else { &line });
-        let Some((decision, reason)) = answer else {
-            return self.ask(approval, asked).map(|()| None);
-        };
-        Ok(Some(ApproveRequest {
-            approval,
-            decision: decision.into(),
-            reason: reason.into(),
-            ..ApproveRequest::default()
-        }))
+        Ok(if line.is_empty() { "no".into() } else { line })
     }
-}
-
-pub async fn send(daemon: &Daemon, session: &str, answer: ApproveRequest) {
-    let request = ApproveRequest {
-        session: session.into(),
-        client_name: daemon.name().into(),
-        ..answer
-    };
-    // It fails if another client was first, which the log shows.
-    let _ = daemon.rpc().approve(request).await;
 }

@@ -20,17 +20,14 @@ pub async fn question(ask: &Ask) -> Result<(String, Vec<Attachment>)> {
     let files = ask.files.iter().map(|path| attach::file(path));
     let mut attachments = files.collect::<Result<Vec<_>>>().map_err(usage)?;
     if !ask.no_stdin && !io::stdin().is_terminal() {
-        match piped().await.map_err(usage)? {
-            Content::Text(piped) if piped.trim().is_empty() => {}
-            Content::Text(piped) if text.trim().is_empty() => {
-                text = piped.trim_end_matches(['\r', '\n']).into();
-            }
+        let bytes = piped().await.map_err(usage)?;
+        let piped = String::from_utf8_lossy(&bytes);
+        let piped = piped.trim_start_matches('\u{feff}');
+        if !text.trim().is_empty() && !piped.trim().is_empty() {
             // The daemon keeps typed text as the user's own instructions, which a log is not.
-            content => attachments.push(Attachment {
-                name: "stdin".into(),
-                content: Some(content),
-                optional: false,
-            }),
+            attachments.push(attach::named("stdin", Content::Data(bytes)));
+        } else if text.trim().is_empty() && !piped.contains('\0') {
+            text = piped.trim_end_matches(['\r', '\n']).into();
         }
     }
     if text.trim().is_empty() {
@@ -51,7 +48,7 @@ pub fn locate(files: &[PathBuf], attachments: &mut [Attachment], directory: &str
     Ok(())
 }
 
-async fn piped() -> Result<Content> {
+async fn piped() -> Result<Vec<u8>> {
     let mut reading = spawn_blocking(|| attach::read(io::stdin()));
     let content = match timeout(QUIET_WAIT, &mut reading).await {
         Ok(content) => content,

@@ -5,78 +5,63 @@ mod input;
 mod progress;
 mod view;
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures_util::{
-    FutureExt,
-    future::{Fuse, OptionFuture},
-};
-use mm_proto::v1::{
-    AskRequest, CancelRequest, Event, FollowRequest, Outcome, TurnEnded, event::Kind,
-};
+use futures_util::future::OptionFuture;
+use mm_proto::v1::{Outcome, TurnEnded, event::Kind};
 use serde_json::json;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
-    time::{Instant, sleep_until},
+    time::Instant,
 };
 
-use self::{approval::Approvals, view::View};
-use super::Context;
+use self::{approval::ApprovalPrompt, view::View};
 use crate::{
     args::{Args, Ask},
-    daemon::explain,
+    daemon::{Daemon, explain},
     exit::{Exit, is_closed_pipe},
-    follow::{Follower, confirm_if_held},
     item::Item,
     json,
-    open::open_session,
     output::{self, note},
+    session::{Replay, SessionClient, SessionHandle, open::open_from_flags},
     timer::at,
 };
 
 /// How long to wait for a daemon that went away, and for a cancelled turn to end.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// What the `result` line says.
+/// How the turn ended, as the `result` line says it.
+#[derive(Clone)]
 struct Verdict {
     outcome: String,
     message: String,
     exit: Exit,
 }
 
+/// The rest of the `result` line, which a failure reports too.
 #[derive(Default)]
-struct Findings {
+struct Product {
     session: Option<String>,
-    /// The model's final message.
-    text: String,
-}
-
-/// Why this client ends its turn early.
-#[derive(Clone, Copy)]
-enum Stop {
-    Interrupt,
-    Timeout,
+    final_message: String,
 }
 
 pub async fn run(args: &Args, ask: &Ask) -> Result<Exit> {
-    let mut findings = Findings::default();
-    let verdict = match ask_and_follow(args, ask, &mut findings).await {
+    let mut product = Product::default();
+    let verdict = match ask_and_follow(args, ask, &mut product).await {
         Ok(verdict) => verdict,
         Err(error) if args.json && !is_closed_pipe(&error) => {
             let exit = Exit::of(&error);
-            let verdict = Verdict::new("failed", &explain(error), exit);
-            note(&verdict.message);
-            verdict
+            Verdict::new("failed", &explain(error), exit).noted()
         }
         Err(error) => return Err(error),
     };
     if args.json {
         output::json(&json!({
             "type": "result",
-            "session": findings.session,
+            "session": product.session,
             "outcome": verdict.outcome,
-            "text": findings.text,
+            "text": product.final_message,
             "message": verdict.message,
             "exit_code": verdict.exit as u8,
         }))?;
@@ -84,189 +69,143 @@ pub async fn run(args: &Args, ask: &Ask) -> Result<Exit> {
     Ok(verdict.exit)
 }
 
-async fn ask_and_follow(args: &Args, ask: &Ask, findings: &mut Findings) -> Result<Verdict> {
-    let deadline = ask
-        .timeout
-        .and_then(|timeout| Instant::now().checked_add(timeout));
+async fn ask_and_follow(args: &Args, ask: &Ask, product: &mut Product) -> Result<Verdict> {
+    let deadline = ask.timeout.and_then(|it| Instant::now().checked_add(it));
     let prepare = async {
         let question = input::question(ask).await?;
-        let context = Context::connect(args).await?;
-        let opened = open_session(&context.daemon, &context.options).await?;
-        anyhow::Ok((question, context, opened))
+        let daemon = Daemon::connect(args).await?;
+        anyhow::Ok((question, open_from_flags(&daemon).await?, daemon))
     };
-    let ((text, mut attachments), context, opened) = tokio::select! {
+    let ((text, mut attachments), opened, daemon) = tokio::select! {
         prepared = prepare => prepared?,
-        () = at(deadline) => return Ok(Stop::Timeout.announce()),
+        () = at(deadline) => return Ok(Verdict::timeout().noted()),
     };
     let session = opened.session;
-    if !context.daemon.is_remote() {
+    if !daemon.is_remote() {
         input::locate(&ask.files, &mut attachments, &session.directory)?;
     }
-    findings.session = Some(session.name.clone());
-    let mut view = View::open(args.json, &session, &opened.warnings)?;
-    let approvals = Approvals::on_terminal().filter(|_| !args.json);
+    product.session = Some(session.name.clone());
+    let view = View::open(args.json, &session, &opened.warnings)?;
+    let prompt = ApprovalPrompt::on_terminal().filter(|_| !args.json);
     let interrupts = signal(SignalKind::interrupt())?;
-    let request = AskRequest {
-        attachments,
-        can_approve: ask.detach || approvals.is_some(),
-        ..context.options.question(&context.daemon, &session.id, text)
+    let mut handle = SessionHandle::new(&daemon, &session.id);
+    handle.can_approve = ask.detach || prompt.is_some();
+    let number = match handle.ask(&text, attachments, false).await {
+        // A question that is wrong must not leave an empty session for `--continue` to find.
+        Err(error) if opened.unnamed && Exit::of(&error) == Exit::Usage => {
+            product.session = None;
+            let _ = handle.delete().await;
+            return Err(error);
+        }
+        asked => asked?,
     };
-    let number = context.daemon.rpc().ask(request).await?.into_inner().turn;
     if ask.detach {
         if !args.json {
             output::line(&session.name)?;
         }
         return Ok(Verdict::new("detached", "", Exit::Success));
     }
+    let mut client = SessionClient::new(handle, session, Replay::OwnTurn(number));
+    client.own.insert(number, ());
     let mut turn = Turn {
-        context,
-        session: session.id,
+        client,
         number,
-        approvals,
-        view: &mut view,
-        text: &mut findings.text,
+        prompt,
+        view,
+        stopped: None,
     };
     let verdict = turn.follow(interrupts, deadline).await;
-    view.close(&findings.text)?;
+    product.final_message.clone_from(&turn.view.final_message);
+    turn.view.close()?;
     verdict
 }
 
-struct Turn<'a> {
-    context: Context,
-    session: String,
+struct Turn {
+    client: SessionClient<()>,
     number: u64,
-    approvals: Option<Approvals>,
-    view: &'a mut View,
-    text: &'a mut String,
+    prompt: Option<ApprovalPrompt>,
+    view: View,
+    /// Why this client has cancelled the turn, if it has.
+    stopped: Option<Verdict>,
 }
 
-impl Turn<'_> {
+impl Turn {
     async fn follow(
         &mut self,
         mut interrupts: Signal,
-        deadline: Option<Instant>,
+        mut deadline: Option<Instant>,
     ) -> Result<Verdict> {
-        let daemon = self.context.daemon.clone();
-        let request = FollowRequest {
-            session: self.session.clone(),
-            after: self.number - 1,
-            cancel_turn_on_close: self.number,
-            ..FollowRequest::default()
-        };
-        let mut follower = Follower::new(daemon.clone(), request);
         let mut lost_at = None;
-        let mut stop = None;
-        let mut cancelling = pin!(Fuse::terminated());
         loop {
-            let asking = self.approvals.as_ref().is_some_and(Approvals::is_asking);
+            let asking = self.prompt.as_mut().filter(|it| it.is_asking());
+            let is_asking = asking.is_some();
             let reason = tokio::select! {
-                item = follower.next() => {
-                    let Some(item) = item? else { bail!("the session's log ended early") };
+                update = self.client.next() => {
+                    let item = update?.item;
                     lost_at = (item == Item::Disconnected).then(Instant::now);
-                    match (self.take(item, stop).await?, stop) {
-                        (Some(ended), Some(stop)) if ended.outcome() != Outcome::Completed => return Ok(Stop::verdict(stop)),
-                        (Some(ended), _) => return Ok(Verdict::of(&ended)),
-                        (None, _) => continue,
+                    match self.take(item)? {
+                        Some(verdict) => return Ok(verdict),
+                        None => continue,
                     }
                 }
-                Some(answer) = OptionFuture::from(self.approvals.as_mut().map(Approvals::answer)), if asking => {
-                    if let Some(answer) = answer? {
-                        approval::send(&daemon, &self.session, answer).await;
-                    }
+                Some(line) = OptionFuture::from(asking.map(ApprovalPrompt::line)) => {
+                    self.answer(&line?).await?;
                     continue;
                 }
-                () = self.view.next_frame(), if !asking => {
-                    self.view.draw()?;
+                () = at(self.view.progress.next_frame()), if !is_asking => {
+                    self.view.progress.draw()?;
                     continue;
                 }
                 () = at(lost_at.map(|at| at + PATIENCE)) => bail!("mmd stopped during the turn"),
-                () = &mut cancelling => return Ok(stop.unwrap_or(Stop::Interrupt).verdict()),
-                () = at(deadline), if stop.is_none() => Stop::Timeout,
-                _ = interrupts.recv() => Stop::Interrupt,
+                () = at(deadline) => self.stopped.clone().unwrap_or_else(Verdict::timeout),
+                _ = interrupts.recv() => Verdict::new("cancelled", "Cancelled.", Exit::Interrupted),
             };
             // Leaving cancels the turn too, so a second Ctrl-C need not wait for anything.
-            if stop.replace(reason).is_some() || lost_at.is_some() {
-                return Ok(reason.verdict());
+            if self.stopped.is_some() || lost_at.is_some() {
+                return Ok(reason);
             }
-            let request = CancelRequest {
-                session: self.session.clone(),
-                turn: self.number,
-            };
-            let mut rpc = daemon.rpc();
-            cancelling.set(
-                async move {
-                    let end = Instant::now() + PATIENCE;
-                    let _ = tokio::time::timeout_at(end, rpc.cancel(request)).await;
-                    sleep_until(end).await;
-                }
-                .fuse(),
-            );
+            (self.stopped, deadline) = (Some(reason), Some(Instant::now() + PATIENCE));
+            tokio::spawn(self.client.cancel_own());
         }
     }
 
-    /// Shows an item if it belongs to this turn, and returns the turn's end.
-    async fn take(&mut self, mut item: Item, stop: Option<Stop>) -> Result<Option<TurnEnded>> {
-        let turn = match &item {
-            Item::Event(it) => it.turn,
-            Item::Delta(it) => it.turn,
-            Item::ToolOutput(it) => it.turn,
-            Item::Disconnected => self.number,
-            Item::Session(session) => {
-                let Context {
-                    daemon, options, ..
-                } = &self.context;
-                confirm_if_held(
-                    daemon,
-                    options,
-                    session,
-                    self.number,
-                    self.approvals.is_some(),
-                )
-                .await;
-                self.view.progress(session, self.number)?;
-                return Ok(None);
-            }
-        };
-        if turn != self.number {
+    /// Shows an item if it belongs to this turn. Returns the verdict at the turn's end.
+    fn take(&mut self, mut item: Item) -> Result<Option<Verdict>> {
+        if item.turn().is_some_and(|turn| turn != self.number) {
             return Ok(None);
         }
-        if let Item::Event(Event {
-            kind: Some(kind), ..
-        }) = &mut item
+        let mut verdict = None;
+        if let Item::Event(event) = &mut item
+            && let Some(Kind::TurnEnded(ended)) = &mut event.kind
         {
-            match kind {
-                Kind::Answer(answer) => {
-                    *self.text = if view::is_final(answer) {
-                        answer.text.clone()
-                    } else {
-                        String::new()
-                    };
-                }
-                Kind::TurnEnded(ended) => {
-                    if let Some(stop) = stop.filter(|_| ended.outcome() != Outcome::Completed) {
-                        ended.message = stop.verdict().message;
-                    }
-                }
-                _ => {}
-            }
-            if let (Kind::ApprovalAnswered(_) | Kind::TurnEnded(_), Some(approvals)) =
-                (kind, &mut self.approvals)
-            {
-                approvals.withdraw()?;
+            let stopped = self
+                .stopped
+                .take()
+                .filter(|_| ended.outcome() != Outcome::Completed);
+            let verdict = verdict.insert(stopped.unwrap_or_else(|| Verdict::of(ended)));
+            ended.message.clone_from(&verdict.message);
+        }
+        if let (Some(prompt), None) = (&mut self.prompt, &self.client.approval) {
+            prompt.withdraw()?;
+        }
+        self.view.show(&item, self.number)?;
+        if let Some((_, Kind::ApprovalAsked(_))) = item.event()
+            && let (Some(prompt), Some(approval)) = (&mut self.prompt, &self.client.approval)
+        {
+            prompt.ask(approval)?;
+        }
+        Ok(verdict)
+    }
+
+    async fn answer(&mut self, line: &str) -> Result<()> {
+        if let (Some(prompt), Some(approval)) = (&mut self.prompt, &self.client.approval) {
+            match approval.read(line) {
+                // If the call fails, the log shows why.
+                Some((decision, reason)) => _ = self.client.answer(decision, reason.into()).await,
+                None => prompt.ask(approval)?,
             }
         }
-        self.view.show(&item)?;
-        let Item::Event(event) = item else {
-            return Ok(None);
-        };
-        match (event.kind, &mut self.approvals) {
-            (Some(Kind::ApprovalAsked(asked)), Some(approvals)) => {
-                approvals.ask(event.number, asked)?;
-            }
-            (Some(Kind::TurnEnded(ended)), _) => return Ok(Some(ended)),
-            _ => {}
-        }
-        Ok(None)
+        Ok(())
     }
 }
 
@@ -279,6 +218,11 @@ impl Verdict {
         }
     }
 
+    fn timeout() -> Self {
+        let message = "Reached the time limit of --timeout.";
+        Self::new("timeout", message, Exit::Incomplete)
+    }
+
     fn of(ended: &TurnEnded) -> Self {
         let exit = match ended.outcome() {
             Outcome::Completed if ended.denied_calls == 0 => Exit::Success,
@@ -288,30 +232,13 @@ impl Verdict {
                 Exit::Failed
             }
         };
-        Self::new(
-            &json::word(ended.outcome().as_str_name()),
-            &ended.message,
-            exit,
-        )
-    }
-}
-
-impl Stop {
-    fn verdict(self) -> Verdict {
-        match self {
-            Self::Interrupt => Verdict::new("cancelled", "Cancelled.", Exit::Interrupted),
-            Self::Timeout => Verdict::new(
-                "timeout",
-                "Reached the time limit of --timeout.",
-                Exit::Incomplete,
-            ),
-        }
+        let outcome = json::word(ended.outcome().as_str_name());
+        Self::new(&outcome, &ended.message, exit)
     }
 
-    /// For when no turn is there to say it.
-    fn announce(self) -> Verdict {
-        let verdict = self.verdict();
-        note(&verdict.message);
-        verdict
+    /// Says the message on stderr, for when no transcript does.
+    fn noted(self) -> Self {
+        note(&self.message);
+        self
     }
 }

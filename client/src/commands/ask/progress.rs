@@ -1,18 +1,17 @@
 //! Says on stderr what a turn is waiting for.
 
 use std::{
-    future::pending,
     io::{self, Write},
     time::Duration,
 };
 
 use mm_proto::v1::{Activity, ActivityKind, Session};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use crate::{
     output::note,
     render::{
-        QUIET, Span, ink, layout,
+        QUIET, ink, layout,
         paint::{Ink, Size},
         safe, usage,
     },
@@ -72,11 +71,8 @@ impl Progress {
         Ok(())
     }
 
-    pub async fn next_frame(&self) {
-        match self.wait.as_ref().and_then(|wait| wait.next_frame) {
-            Some(time) => sleep_until(time).await,
-            None => pending().await,
-        }
+    pub fn next_frame(&self) -> Option<Instant> {
+        self.wait.as_ref()?.next_frame
     }
 
     pub fn draw(&mut self) -> io::Result<()> {
@@ -90,12 +86,10 @@ impl Progress {
         }
         wait.next_frame = Some(Instant::now() + FRAME);
         let elapsed = usage::duration(wait.since.elapsed().as_secs());
-        let span = Span::styled(format!("{} · {elapsed}", words(&wait.activity)), QUIET);
+        let words = format!("{} · {elapsed}", words(&wait.activity));
+        let row = layout::row(words, QUIET, Size::of(io::stderr()).columns - 1);
         let mut text = String::from("\r");
-        self.ink.write(
-            &layout::clip(vec![span], Size::of(io::stderr()).columns - 1),
-            &mut text,
-        );
+        self.ink.write(&row, &mut text);
         self.on_screen = true;
         io::stderr().write_all((text + "\x1b[K").as_bytes())
     }
@@ -130,16 +124,12 @@ fn words(activity: &Activity) -> String {
         ("", _) => "waiting".into(),
         (detail, _) => safe::line(detail),
     };
-    if activity.total > 0 {
-        text += &format!(
-            " {} of {} tokens",
-            usage::count(activity.done),
-            usage::count(activity.total)
-        );
+    let Activity { done, total, .. } = *activity;
+    if total > 0 {
+        text += &format!(" {} of {} tokens", usage::count(done), usage::count(total));
         if activity.tokens_per_second > 0.0 {
-            let left = f64::from(activity.total.saturating_sub(activity.done))
-                / activity.tokens_per_second;
-            text += &format!(", {} left", usage::duration(left.ceil() as u64));
+            let left = usage::time_left(total.saturating_sub(done), activity.tokens_per_second);
+            text += &format!(", {left}");
         }
     }
     text

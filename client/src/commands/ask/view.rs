@@ -18,7 +18,9 @@ pub struct View {
     printer: Option<Printer>,
     /// A pipe gets the final message only, and which one that is shows when it ends.
     piped: bool,
-    progress: Progress,
+    pub progress: Progress,
+    /// What the model said last, if it meant to do no more.
+    pub final_message: String,
 }
 
 impl View {
@@ -37,29 +39,21 @@ impl View {
             printer,
             piped,
             progress: Progress::new(),
+            final_message: String::new(),
         })
     }
 
-    pub fn progress(&mut self, session: &Session, turn: u64) -> Result<()> {
-        let activity = activity_for(session, turn);
-        match self.printer {
-            Some(_) => Ok(self.progress.update(activity)?),
-            None => activity
-                .iter()
-                .map(json::progress)
-                .try_for_each(|line| output::json(&line)),
+    pub fn show(&mut self, item: &Item, turn: u64) -> Result<()> {
+        if let Item::Session(session) = item {
+            return match (activity_for(session, turn), &self.printer) {
+                (activity, Some(_)) => Ok(self.progress.update(activity)?),
+                (Some(activity), None) => output::json(&json::progress(&activity)),
+                (None, None) => Ok(()),
+            };
         }
-    }
-
-    pub async fn next_frame(&self) {
-        self.progress.next_frame().await;
-    }
-
-    pub fn draw(&mut self) -> Result<()> {
-        Ok(self.progress.draw()?)
-    }
-
-    pub fn show(&mut self, item: &Item) -> Result<()> {
+        if let Some((_, Kind::Answer(answer))) = item.event() {
+            self.final_message = if is_final(answer) { &*answer.text } else { "" }.into();
+        }
         let Some(printer) = &mut self.printer else {
             return json::item(item).iter().try_for_each(output::json);
         };
@@ -74,9 +68,6 @@ impl View {
                     };
                     return Ok(printer.print(&Item::Delta(reasoning))?);
                 }
-            }
-            Item::Disconnected => {
-                printer.notice(Severity::Warning, "mmd went away; waiting for it.")?;
             }
             Item::Event(event) => match &event.kind {
                 // The user has just typed it. Another client's message into the turn is news.
@@ -93,18 +84,18 @@ impl View {
                 }
                 _ => {}
             },
-            Item::ToolOutput(_) | Item::Session(_) => {}
+            Item::ToolOutput(_) | Item::Session(_) | Item::Disconnected => {}
         }
         Ok(printer.print(item)?)
     }
 
-    pub fn close(&mut self, final_message: &str) -> Result<()> {
+    pub fn close(&mut self) -> Result<()> {
         let Some(printer) = &mut self.printer else {
             return Ok(());
         };
         self.progress.erase()?;
         printer.finish()?;
-        match final_message.trim_matches('\n') {
+        match self.final_message.trim_matches('\n') {
             text if self.piped && !text.is_empty() => output::line(text),
             _ => Ok(()),
         }
@@ -112,6 +103,6 @@ impl View {
 }
 
 /// True if the model said this and meant to do no more.
-pub fn is_final(answer: &mm_proto::v1::Answer) -> bool {
+fn is_final(answer: &mm_proto::v1::Answer) -> bool {
     answer.calls.is_empty() && matches!(answer.end(), AnswerEnd::Complete | AnswerEnd::Cut)
 }

@@ -98,6 +98,10 @@ pub fn attachment(attachment: pb::Attachment) -> (String, Attachment) {
         }
         Some(pb::attachment::Content::Text(text)) => Attachment::Text(text),
         Some(pb::attachment::Content::Image(bytes)) => Attachment::Image(bytes),
+        Some(pb::attachment::Content::Data(bytes)) => Attachment::Data {
+            bytes,
+            optional: attachment.optional,
+        },
     };
     (attachment.name, content)
 }

@@ -185,7 +185,6 @@ impl AgentService for Api {
         let settings = session.workspace.settings(&caller.environment)?;
         work::parse_rules(&request.allow).map_err(Error::Invalid)?;
         let draft = Draft {
-            origin: caller.directory().ok(),
             asker: caller.name,
             text: request.text,
             attachments: request

@@ -2,15 +2,19 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::commands::Action;
-use crate::render::{
-    ACCENT, BOLD, Line, PLAIN, QUIET, Span,
+use super::{
     layout::{self, Break, Margin},
     safe,
+    style::{ACCENT, BOLD, Line, PLAIN, QUIET, Span},
 };
 
-#[derive(Clone)]
-pub struct Choice<T = Action> {
+/// Where `list` has the entry whose number, counting from 1, the user has typed.
+pub fn index<T>(typed: &str, list: &[T]) -> Option<usize> {
+    let index = typed.trim().parse::<usize>().ok()?.checked_sub(1)?;
+    (index < list.len()).then_some(index)
+}
+
+pub struct Choice<T> {
     pub label: String,
     pub detail: String,
     pub value: T,
@@ -45,6 +49,10 @@ impl<T> Menu<T> {
         self.choices.get(self.selected).map(|choice| &choice.value)
     }
 
+    pub fn pick(self) -> Option<T> {
+        Some(self.choices.into_iter().nth(self.selected)?.value)
+    }
+
     /// Moves the selection, round the ends.
     pub fn step(&mut self, by: isize) {
         let count = self.choices.len().max(1) as isize;
@@ -53,12 +61,8 @@ impl<T> Menu<T> {
 
     pub fn lines(&self, columns: usize, rows: usize) -> Vec<Line> {
         let first = (self.selected + 1).saturating_sub(rows);
-        let widest = self
-            .choices
-            .iter()
-            .map(|choice| choice.label.width())
-            .max()
-            .unwrap_or(0);
+        let widths = self.choices.iter().map(|choice| choice.label.width());
+        let widest = widths.max().unwrap_or(0);
         let detailed = self.choices.iter().any(|choice| !choice.detail.is_empty());
         let room = widest.min(if detailed { columns * 3 / 5 } else { columns });
         let line = |(index, choice): (usize, &Choice<T>)| {
@@ -67,8 +71,7 @@ impl<T> Menu<T> {
             } else {
                 ("  ", PLAIN)
             };
-            let mut spans =
-                layout::clip(vec![Span::styled(choice.label.clone(), style)], room).spans;
+            let mut spans = layout::row(choice.label.clone(), style, room).spans;
             if !choice.detail.is_empty() {
                 let gap = " ".repeat(room + 2 - layout::width(&spans));
                 spans.push(Span::styled(gap + &choice.detail, QUIET));
@@ -76,14 +79,8 @@ impl<T> Menu<T> {
             spans.insert(0, Span::styled(mark, style));
             layout::clip(spans, columns)
         };
-        let mut lines: Vec<_> = self
-            .choices
-            .iter()
-            .enumerate()
-            .skip(first)
-            .take(rows)
-            .map(line)
-            .collect();
+        let shown = self.choices.iter().enumerate().skip(first).take(rows);
+        let mut lines: Vec<_> = shown.map(line).collect();
         if self.choices.len() > rows {
             let place = format!("  {} of {}", self.selected + 1, self.choices.len());
             lines.push(Span::styled(place, QUIET).into());
@@ -93,7 +90,7 @@ impl<T> Menu<T> {
 }
 
 /// A question with a list of answers, which typing narrows.
-pub struct Picker<T = Action> {
+pub struct Picker<T> {
     pub title: String,
     pub choices: Vec<Choice<T>>,
     pub query: String,

@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 use mm_proto::v1::{
-    ConfirmRequest, Delta, Event, FollowRequest, FollowResponse, Outcome, Session, event::Kind,
-    follow_response,
+    Delta, Event, FollowRequest, FollowResponse, Outcome, event::Kind, follow_response,
 };
 use tokio::time::sleep;
 use tonic::{Code, Status, Streaming};
 
 use crate::{
-    args::Options,
     daemon::{Daemon, is_disconnection},
     item::Item,
 };
@@ -23,19 +21,41 @@ use crate::{
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
+/// Which part of the log comes before what is new.
+#[derive(Clone, Copy)]
+pub enum Replay {
+    /// What follows this event. Zero is the start of the log.
+    After(u64),
+    LastTurns(u32),
+    /// The log from this turn on. The turn is cancelled if this client goes away.
+    OwnTurn(u64),
+    /// The whole log, and nothing new.
+    Only,
+}
+
 pub struct Follower(BoxStream<'static, Result<Item>>);
 
 impl Follower {
-    /// Connects at the first `next`. An empty `client_name` becomes this client's name.
-    pub fn new(daemon: Daemon, mut request: FollowRequest) -> Self {
-        if request.client_name.is_empty() {
-            request.client_name = daemon.name().into();
+    /// Connects at the first `next`.
+    pub fn new(daemon: Daemon, session: String, replay: Replay) -> Self {
+        let mut request = FollowRequest {
+            session,
+            client_name: daemon.name().into(),
+            ..FollowRequest::default()
+        };
+        match replay {
+            Replay::After(event) => request.after = event,
+            Replay::LastTurns(count) => request.last_turns = count,
+            Replay::OwnTurn(turn) => {
+                (request.after, request.cancel_turn_on_close) = (turn - 1, turn);
+            }
+            Replay::Only => request.replay_only = true,
         }
-        let state = State {
+        let state = ResumingStream {
             daemon,
-            cursor: Cursor(request),
+            cursor: ResumePoint(request),
             stream: None,
-            held: None,
+            due: None,
             outage: None,
             idle: false,
         };
@@ -49,52 +69,20 @@ impl Follower {
     pub async fn next(&mut self) -> Result<Option<Item>> {
         self.0.try_next().await
     }
-}
 
-/// A session's whole log as it stands.
-pub async fn history(daemon: &Daemon, session: &str) -> Result<Vec<Event>> {
-    let request = FollowRequest {
-        session: session.into(),
-        replay_only: true,
-        ..FollowRequest::default()
-    };
-    let mut follower = Follower::new(daemon.clone(), request);
-    let mut events = Vec::new();
-    while let Some(item) = follower.next().await? {
-        if let Item::Event(event) = item {
-            events.push(event);
-        }
-    }
-    Ok(events)
-}
-
-/// A question that was queued across a restart waits for a client to confirm it. Its sender, who
-/// is still there and waiting, does so unasked.
-pub async fn confirm_if_held(
-    daemon: &Daemon,
-    options: &Options,
-    session: &Session,
-    turn: u64,
-    can_approve: bool,
-) {
-    if session.queue.iter().any(|it| it.turn == turn && it.held) {
-        let request = ConfirmRequest {
-            session: session.id.clone(),
-            caller: Some(daemon.caller(&options.overrides())),
-            turn,
-            can_approve,
-        };
-        // It fails if another client was first, which the log shows.
-        let _ = daemon.rpc().confirm(request).await;
+    /// For a command that does not wait for a daemon to come back.
+    pub async fn next_or_fail(&mut self) -> Result<Item> {
+        let item = self.next().await?.filter(|it| *it != Item::Disconnected);
+        item.context("mmd went away")
     }
 }
 
-struct State {
+struct ResumingStream {
     daemon: Daemon,
-    cursor: Cursor,
+    cursor: ResumePoint,
     stream: Option<Streaming<FollowResponse>>,
-    /// An answer whose last delta has just been yielded.
-    held: Option<Event>,
+    /// An answer whose last delta has just been yielded, and which comes next.
+    due: Option<Event>,
     outage: Option<Outage>,
     /// Whether the session has no turn running or about to.
     idle: bool,
@@ -106,9 +94,9 @@ struct Outage {
     may_restart: bool,
 }
 
-impl State {
+impl ResumingStream {
     async fn next(&mut self) -> Result<Option<Item>> {
-        if let Some(event) = self.held.take() {
+        if let Some(event) = self.due.take() {
             return Ok(Some(Item::Event(event)));
         }
         loop {
@@ -164,7 +152,7 @@ impl State {
         match item {
             follow_response::Item::Event(event) => match self.cursor.pass_event(&event) {
                 Some(rest) => {
-                    self.held = Some(event);
+                    self.due = Some(event);
                     Item::Delta(rest)
                 }
                 None => Item::Event(event),
@@ -185,9 +173,9 @@ impl State {
 }
 
 /// The request that would resume the stream where it is now.
-struct Cursor(FollowRequest);
+struct ResumePoint(FollowRequest);
 
-impl Cursor {
+impl ResumePoint {
     fn pass_delta(&mut self, delta: &Delta) {
         self.0.text_offset += delta.text.len() as u64;
         self.0.reasoning_offset += delta.reasoning.len() as u64;
@@ -228,7 +216,7 @@ mod tests {
 
     #[track_caller]
     fn check(deltas: &[&str], answer: &str, expected: Option<&str>) {
-        let mut cursor = Cursor(FollowRequest::default());
+        let mut cursor = ResumePoint(FollowRequest::default());
         for &text in deltas {
             cursor.pass_delta(&Delta {
                 text: text.into(),

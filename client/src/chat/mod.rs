@@ -1,0 +1,11 @@
+//! The state behind the interactive prompt, with no terminal in it.
+
+pub mod mentions;
+mod pending;
+mod seen;
+mod state;
+
+pub use self::{
+    pending::Lane,
+    state::{Chat, Effect, Then, then},
+};

@@ -1,0 +1,9 @@
+//! `/commands` and `!command`. Each slash command is a row in `table.rs`.
+
+mod model;
+mod questions;
+mod reports;
+mod session;
+mod table;
+
+pub use self::table::{COMMANDS, Run, Shown, find, submit};

@@ -1,0 +1,102 @@
+//! The commands for questions: how the next ones run, the last one, and those in the queue.
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+
+use crate::{
+    args::{ModeArg, Think},
+    chat::{Chat, Effect, Lane, mentions, then},
+    render::{
+        menu::{self, Choice},
+        safe,
+    },
+};
+
+pub fn mode(chat: &mut Chat, name: &str) -> Result<()> {
+    let set = |chat: &mut Chat, mode: ModeArg| {
+        chat.set_mode(mode);
+        chat.say(&format!("Your next questions run in {} mode.", mode.name()));
+    };
+    if name.is_empty() {
+        let choices = ModeArg::value_variants().iter().map(|&mode| {
+            let picked = then(move |chat| set(chat, mode));
+            Choice::new(&mode.name(), &mode.help(), picked)
+        });
+        chat.offer("What runs without asking?", choices);
+    } else {
+        let mode = ModeArg::from_str(name, true).ok();
+        set(chat, mode.context("The modes are ask, auto and full.")?);
+    }
+    Ok(())
+}
+
+pub fn think(chat: &mut Chat, state: &str) -> Result<()> {
+    let think = match state {
+        "" if chat.options().think == Some(Think::Off) => Some(Think::On),
+        "" => Some(Think::Off),
+        _ => Think::from_str(state, true).ok(),
+    };
+    chat.say(match think.context("Usage: /think [on|off]")? {
+        Think::On => "Reasoning is on.",
+        Think::Off => "Reasoning is off.",
+    });
+    chat.options().think = think;
+    Ok(())
+}
+
+pub fn retry(chat: &mut Chat, _: &str) -> Result<()> {
+    let question = chat.seen.last_question.clone();
+    let question = question.context("Nothing has been asked yet.")?;
+    // The text may have come through a pipe, where `@path` attaches nothing.
+    let mut attachments = mentions::attachments(&question.text);
+    attachments.retain(|it| question.attachments.contains(&it.name));
+    let is_lost = |name: &&String| attachments.iter().all(|it| it.name != **name);
+    if let Some(name) = question.attachments.iter().find(is_lost) {
+        bail!("The last question came with {name}, which /retry cannot attach again.");
+    }
+    chat.ask_with(&question.text, attachments, false);
+    Ok(())
+}
+
+pub fn copy(chat: &mut Chat, _: &str) -> Result<()> {
+    let answer = chat.seen.last_answer.as_deref();
+    let answer = answer.context("There is no answer to copy yet.")?;
+    chat.effects.push(Effect::Copy(safe::text(answer.trim())));
+    Ok(())
+}
+
+pub fn steer(chat: &mut Chat, text: &str) -> Result<()> {
+    chat.ask(text, true);
+    Ok(())
+}
+
+/// The turn at a place in the queue, counting from 1.
+fn turn_at(chat: &Chat, place: &str) -> Result<u64> {
+    let queue = &chat.client.session.queue;
+    let turn = menu::index(place, queue).map(|index| queue[index].turn);
+    turn.with_context(|| format!("The queue has no question {place}."))
+}
+
+pub fn withdraw(chat: &mut Chat, place: &str) -> Result<()> {
+    let own = chat.client.last_queued();
+    chat.cancel(match (place, chat.client.session.queue.as_slice()) {
+        ("", []) => bail!("The queue is empty."),
+        ("", [only]) => only.turn,
+        ("", _) => own.context("Say which one, as in /withdraw 1.")?,
+        _ => turn_at(chat, place)?,
+    });
+    Ok(())
+}
+
+pub fn confirm(chat: &mut Chat, place: &str) -> Result<()> {
+    let queue = &chat.client.session.queue;
+    ensure!(queue.iter().any(|it| it.held), "No question is held.");
+    let turn = match place {
+        "" => 0,
+        _ => turn_at(chat, place)?,
+    };
+    chat.call(Lane::Urgent, async move |session| {
+        session.confirm(turn).await.map(|()| then(|_| ()))
+    });
+    Ok(())
+}
