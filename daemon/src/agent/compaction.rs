@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::{history::Trial, worker::Agent};
 use crate::{
-    agent::work::{Belief, Trial, Work},
+    config::Environment,
     core::{
         calls::{Reader, resembles_call},
         chat::Usage,
@@ -12,14 +13,14 @@ use crate::{
         event::{Compacted, Event, Rewrite, Setup},
     },
     log::ActivityKind,
-    models::{Failure, Piece, Request},
+    models::{Cached, Failure, Lease, Model, Piece, Priority, Request},
 };
 
 /// Tokens a second, until the server's own are known. Only their ratio matters.
 const USUAL_SPEEDS: (f64, f64) = (500.0, 30.0);
 
 /// Why a prompt cannot be sent.
-pub enum NoRoom {
+pub(super) enum NoRoom {
     /// The question alone is too large.
     Question(String),
     /// The server failed. That is no reason to give up history.
@@ -27,7 +28,7 @@ pub enum NoRoom {
     Failed(Error),
 }
 
-pub enum NoSummary {
+pub(super) enum NoSummary {
     Server(Failure),
     /// The model made a call, or wrote one as text.
     Call,
@@ -37,33 +38,60 @@ pub enum NoSummary {
 
 /// What a summary is for.
 #[derive(Clone, Copy)]
-pub struct Purpose<'a> {
+pub(super) struct Purpose<'a> {
     /// The window that the result has to suit.
     pub budget: Budget,
     pub focus: &'a str,
     pub background: bool,
 }
 
-/// Compacts in the foreground if the next prompt would not leave room for an answer. The caller
-/// holds a permit. `crowded` says that an answer has just found the usual room too small.
+/// Summarises because the user asks for it. `budget` is that of the window that the result has to
+/// suit, if it is not the present one.
+pub async fn compact(
+    agent: &Agent,
+    environment: &Environment,
+    budget: Option<Budget>,
+    focus: &str,
+) -> Result<Compacted> {
+    if agent.log().setup().is_none() {
+        return Err(Error::Blocked("there is nothing to compact yet".into()));
+    }
+    let settings = Arc::new(agent.workspace().settings(environment)?);
+    let model = agent.workspace().model(&settings).await?;
+    let lease = agent.acquire(&model, Priority::Person).await?;
+    let purpose = Purpose {
+        budget: budget.or(lease.budget()).unwrap_or(Budget::ASSUMED),
+        focus,
+        background: false,
+    };
+    let summary = summarise(agent, &lease, purpose).await;
+    summary.map_err(|no_summary| no_summary.into_error(&lease))
+}
+
+/// Compacts in the foreground if the next prompt would not leave room for an answer.
+/// `crowded` says that an answer has just found the usual room too small.
 ///
 /// A summary is logged at once. Whatever else makes room is left in the trial.
-pub async fn make_room(work: &Work, crowded: bool) -> Result<Trial, NoRoom> {
-    let mut trial = Trial::of(work.history());
+pub(super) async fn make_room(
+    agent: &Agent,
+    lease: &Lease,
+    crowded: bool,
+) -> Result<Trial, NoRoom> {
+    let mut trial = Trial::of(agent.history());
     let is_tight = |budget: &Budget| crowded || trial.conversation.tokens() > budget.limit();
-    let Some(budget) = work.budget().filter(is_tight) else {
+    let Some(budget) = lease.budget().filter(is_tight) else {
         return Ok(trial);
     };
     let alone = trial.conversation.tokens_of_question_alone();
     if let Some(tokens) = alone.filter(|&tokens| tokens > budget.ceiling()) {
         return Err(NoRoom::Question(too_large(
-            work,
+            lease,
             "the question, with instructions and tools, needs",
             tokens,
         )));
     }
-    if work.settings.compaction {
-        compact_now(work, budget, &mut trial).await?;
+    if lease.settings().compaction {
+        compact_now(agent, lease, budget, &mut trial).await?;
         // What has to stay word for word may be too much by itself.
         for last_resort in [Conversation::squeezed, Conversation::dropped] {
             let conversation = &trial.conversation;
@@ -79,28 +107,33 @@ pub async fn make_room(work: &Work, crowded: bool) -> Result<Trial, NoRoom> {
     if tokens <= budget.ceiling() {
         return Ok(trial);
     }
-    let mut message = too_large(work, "the conversation needs", tokens);
-    if !work.settings.compaction {
+    let mut message = too_large(lease, "the conversation needs", tokens);
+    if !lease.settings().compaction {
         message += ", run `mm compact`, or turn `compaction.enabled` on";
     }
     Err(match alone {
-        Some(_) if work.settings.compaction => NoRoom::Question(message),
+        Some(_) if lease.settings().compaction => NoRoom::Question(message),
         _ => NoRoom::Failed(Error::Blocked(message)),
     })
 }
 
-fn too_large(work: &Work, what: &str, tokens: u32) -> String {
-    let window = work.window.unwrap_or_default();
-    let advice = match work.settings.context_window {
+fn too_large(model: &Model, what: &str, tokens: u32) -> String {
+    let window = model.window().unwrap_or_default();
+    let advice = match model.settings().context_window {
         Some(setting) if setting == window => "raise `context_window`",
-        _ => work.route.server.provider().window_advice,
+        _ => model.server().provider().window_advice,
     };
     format!(
         "{what} about {tokens} tokens and room for an answer, but the window is {window}: {advice}"
     )
 }
 
-async fn compact_now(work: &Work, budget: Budget, trial: &mut Trial) -> Result<(), NoRoom> {
+async fn compact_now(
+    agent: &Agent,
+    lease: &Lease,
+    budget: Budget,
+    trial: &mut Trial,
+) -> Result<(), NoRoom> {
     let conversation = trial.conversation.clone();
     let Some(summarised) = conversation.summarised(budget, "") else {
         return Ok(());
@@ -126,16 +159,16 @@ async fn compact_now(work: &Work, budget: Budget, trial: &mut Trial) -> Result<(
         focus: "",
         background: false,
     };
-    let problem = match summarise(work, purpose).await {
+    let problem = match summarise(agent, lease, purpose).await {
         Ok(_) => {
-            *trial = Trial::of(work.history());
+            *trial = Trial::of(agent.history());
             return Ok(());
         }
         Err(NoSummary::Server(failure)) if !matches!(failure, Failure::Overflow { .. }) => {
             return Err(NoRoom::Server(failure));
         }
         Err(NoSummary::Failed(error)) => return Err(error.into()),
-        Err(other) => other.into_error(work),
+        Err(other) => other.into_error(lease),
     };
     let shortened = shortened.filter(|it| size_after(it) <= budget.limit() * 3 / 4);
     let (rewrite, instead) = match (shortened, conversation.dropped(budget)) {
@@ -159,18 +192,23 @@ fn wait_per_token(conversation: &Conversation, rewrite: &Rewrite, summary_tokens
     (reading + writing) / f64::from(freed)
 }
 
-/// Replaces the older history with a summary. The caller holds a permit. Dropping the future, like
+/// Replaces the older history with a summary. Dropping the future, like
 /// any error, leaves the history as it was.
-pub async fn summarise(work: &Work, purpose: Purpose<'_>) -> Result<Compacted, NoSummary> {
+pub(super) async fn summarise(
+    agent: &Agent,
+    lease: &Lease,
+    purpose: Purpose<'_>,
+) -> Result<Compacted, NoSummary> {
     let budget = purpose.budget;
-    work.history()
+    agent
+        .history()
         .summarised(budget, "")
         .ok_or(NoSummary::Unusable("there is too little history"))?;
-    let summary = match ask_for_summary(work, purpose, false).await {
-        Err(NoSummary::Call) => ask_for_summary(work, purpose, true).await,
+    let summary = match ask_for_summary(agent, lease, purpose, false).await {
+        Err(NoSummary::Call) => ask_for_summary(agent, lease, purpose, true).await,
         summary => summary,
     }?;
-    let conversation = work.history();
+    let conversation = agent.history();
     let rewrite = conversation.summarised(budget, &summary);
     // What the user typed stays, so even a good summary may free nothing. Only idle work minds.
     let is_awaited = !purpose.background && conversation.is_condensed_by(budget, &summary);
@@ -179,7 +217,7 @@ pub async fn summarise(work: &Work, purpose: Purpose<'_>) -> Result<Compacted, N
 
     // The server reads the prompt anew anyway, so this is the time for new tools.
     if let Some(saved) = conversation.setup() {
-        let (fresh, _) = work.new_setup(saved.style).await?;
+        let (fresh, _) = agent.workspace().new_setup(lease, saved.style).await?;
         // Only the user moves a session to another server.
         let setup = Setup {
             system: fresh.system.clone(),
@@ -187,40 +225,42 @@ pub async fn summarise(work: &Work, purpose: Purpose<'_>) -> Result<Compacted, N
             ..Setup::clone(saved)
         };
         if setup != **saved {
-            work.log().append(Event::Configured(Arc::new(setup)))?;
+            agent.log().append(Event::Configured(Arc::new(setup)))?;
         }
     }
-    Ok(work.compact(rewrite, purpose.background)?)
+    Ok(agent.compact(rewrite, purpose.background)?)
 }
 
 /// Images that the server turns out to refuse are left out, here and from then on.
 async fn ask_for_summary(
-    work: &Work,
+    agent: &Agent,
+    lease: &Lease,
     purpose: Purpose<'_>,
     forbid_calls: bool,
 ) -> Result<String, NoSummary> {
     let tokens = purpose.budget.summary();
     let request = notes::summary_request(tokens, purpose.focus, forbid_calls);
-    let asking = work
+    let asking = agent
         .history()
-        .summary_request(own_budget(work), tokens, &request);
+        .summary_request(own_budget(lease), tokens, &request);
     let asking = Trial::of(asking.ok_or(NoSummary::Unusable(
         "the request for it does not fit the window",
     ))?);
-    let failure = match write_summary(work, &asking.conversation, purpose, forbid_calls).await {
-        Err(NoSummary::Server(failure)) => failure,
-        written => return written,
-    };
+    let failure =
+        match write_summary(agent, lease, &asking.conversation, purpose, forbid_calls).await {
+            Err(NoSummary::Server(failure)) => failure,
+            written => return written,
+        };
     let again = matches!(failure, Failure::Broken(_)).then(|| asking.clone());
     for trial in again
         .into_iter()
-        .chain(work.without_images(&asking, &failure))
+        .chain(asking.without_images(lease, &failure))
     {
-        match write_summary(work, &trial.conversation, purpose, forbid_calls).await {
+        match write_summary(agent, lease, &trial.conversation, purpose, forbid_calls).await {
             Err(NoSummary::Server(failure)) if failure.may_blame_content() => {}
             failed @ Err(NoSummary::Server(_) | NoSummary::Failed(_)) => return failed,
             written => {
-                work.commit(trial)?;
+                agent.commit(trial)?;
                 return written;
             }
         }
@@ -228,24 +268,27 @@ async fn ask_for_summary(
     Err(failure.into())
 }
 
-fn own_budget(work: &Work) -> Budget {
-    work.budget().unwrap_or(Budget { window: u32::MAX })
+fn own_budget(model: &Model) -> Budget {
+    model.budget().unwrap_or(Budget { window: u32::MAX })
 }
 
 async fn write_summary(
-    work: &Work,
+    agent: &Agent,
+    lease: &Lease,
     asking: &Conversation,
     purpose: Purpose<'_>,
     forbid_calls: bool,
 ) -> Result<String, NoSummary> {
     let prompt = &asking.prompt();
-    let request = work.request(prompt)?;
-    let room = own_budget(work).window.saturating_sub(asking.tokens());
-    let showing = work
-        .log()
-        .show(ActivityKind::Compacting, purpose.background, "summarising");
-    let warm = matches!(work.belief(), Belief::Holds(_));
-    let reasoning = work.settings.think && switch_rewrites_prefix(work, request).await;
+    let request = lease.request(prompt);
+    let room = own_budget(lease).window.saturating_sub(asking.tokens());
+    let showing =
+        agent
+            .log()
+            .presence()
+            .show(ActivityKind::Compacting, purpose.background, "summarising");
+    let warm = matches!(agent.workspace().cached_on(lease), Cached::Holds(_));
+    let reasoning = lease.settings().think && switch_rewrites_prefix(lease, request).await;
     let most = purpose.budget.summary() * if reasoning { 16 } else { 3 };
     let request = Request {
         reasoning,
@@ -253,14 +296,14 @@ async fn write_summary(
         forbid_calls,
         ..request
     };
-    let mut stream = work.route.server.chat(&request).await?;
+    let mut stream = lease.chat(&request).await?;
     // Without tools it only sets the reasoning apart.
     let mut reader = Reader::new(Arc::default(), false);
     let (mut summary, mut bytes) = (String::new(), 0);
     let (finish, usage) = loop {
         match stream.next().await? {
             Piece::Done { finish, usage } => break (finish, usage),
-            progress @ Piece::Progress { .. } => work.show_progress(&showing, &progress),
+            progress @ Piece::Progress { .. } => agent.show_progress(&showing, &progress),
             Piece::Text(text) => {
                 bytes += text.len();
                 summary += &reader.text(&text).text;
@@ -272,8 +315,8 @@ async fn write_summary(
             return Err(NoSummary::Unusable("the model did not finish it"));
         }
     };
-    if warm && !reasoning && work.settings.think && !work.probe.exact && read_most(&usage) {
-        work.workspace.recollection().warmth.switch_rewrites_prefix = true;
+    if warm && !reasoning && lease.settings().think && !lease.probe().exact && read_most(&usage) {
+        lease.learn_habit(|habits| habits.switch_rewrites_prefix = true);
     }
     summary += &reader.finish(false, "").rest.text;
     let tools = asking.setup().map_or(&[][..], |setup| &setup.tools);
@@ -288,16 +331,16 @@ async fn write_summary(
 }
 
 /// Some templates say in the system text whether to reason. Turning it off would cost the cache.
-async fn switch_rewrites_prefix(work: &Work, request: Request<'_>) -> bool {
-    if !work.probe.exact {
-        return work.workspace.recollection().warmth.switch_rewrites_prefix;
+async fn switch_rewrites_prefix(lease: &Lease, request: Request<'_>) -> bool {
+    if !lease.probe().exact {
+        return lease.habits().switch_rewrites_prefix;
     }
     let render = async |reasoning| {
         let request = Request {
             reasoning,
             ..request
         };
-        work.route.server.render(&request).await
+        lease.render(&request).await
     };
     match (render(true).await, render(false).await) {
         (Ok(on), Ok(off)) => slices::common_prefix(&on, &off) < on.len() / 2,
@@ -313,10 +356,10 @@ fn read_most(usage: &Usage) -> bool {
 }
 
 impl NoSummary {
-    pub fn into_error(self, work: &Work) -> Error {
+    fn into_error(self, model: &Model) -> Error {
         match self {
             Self::Server(failure) => {
-                Error::Unavailable(format!("no summary: {}", work.route.explain(&failure)))
+                Error::Unavailable(format!("no summary: {}", model.explain(&failure)))
             }
             Self::Call => Error::Blocked("no summary: the model called a tool instead".into()),
             Self::Unusable(reason) => Error::Blocked(format!("no summary: {reason}")),

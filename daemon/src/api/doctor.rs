@@ -6,14 +6,14 @@ use serde_json::Map;
 use tokio::sync::mpsc;
 
 use crate::{
-    agent::{idle::manners, work::Services},
+    agent::{Services, idle::policy},
     config::Settings,
     core::{
         chat::{Message, Prompt, Reply, Usage},
         error::{Error, Result},
         event::Severity,
     },
-    models::{Failure, Load, Probe, Request, Ticket, resolve::Route},
+    models::{Failure, Lease, Model, Priority, Read},
     tools::sandbox,
 };
 
@@ -43,7 +43,7 @@ impl Doctor {
             Err(error) => return self.say("settings", Severity::Error, error.to_string()),
         };
         self.settings(&settings);
-        if let Err(error) = self.server(&settings).await {
+        if let Err(error) = self.server(settings).await {
             self.say("server", Severity::Error, error.to_string());
         }
     }
@@ -73,50 +73,42 @@ impl Doctor {
         }
     }
 
-    async fn server(&self, settings: &Settings) -> Result<()> {
-        let Services {
-            backends, store, ..
-        } = &*self.services;
-        let route = Route::find(backends, store, settings, None).await?;
-        let server = &route.server;
+    async fn server(&self, mut settings: Settings) -> Result<()> {
+        // The user's own could make the test of the cache fail or run long.
+        (settings.sampling, settings.think) = (Map::new(), true);
+        let settings = &Arc::new(settings);
+        let mut model = self.services.models.resolve(settings, None).await?;
+        let server = model.server();
         let source = |key| match settings.source(key) {
             "default" if key != "base_url" || !settings.server.names_a_server() => "found",
             source => source,
         };
         self.setting("provider", server.provider().name, source("provider"));
         self.setting("server", server.url().as_str(), source("base_url"));
-        self.setting("model", &route.model, source("model"));
+        self.setting("model", model.name(), source("model"));
         self.key(settings);
-        let explain = |failure: Failure| Error::Unavailable(route.explain(&failure));
-        server.models().await.map_err(explain)?;
+        let listed = server.model_names().await;
+        listed.map_err(|failure| Error::Unavailable(model.explain(&failure)))?;
 
-        server.forget(&route.model);
-        let ticket = Ticket {
-            owner: "doctor".into(),
-            model: route.model.clone(),
-            tokens: 0,
-            alone: true,
-            parallel: settings.parallel,
-            probe: server.probe(&route.model, Load::Never).await,
-        };
-        let _permit = server.queue().enter(ticket, || {}).await;
-        let probe = server.probe(&route.model, Load::Always).await;
+        model.expire_probe();
+        model.refresh().await?;
+        let lease = model.acquire("doctor", 0, Priority::Alone, |_| {}).await?;
+        let probe = lease.probe();
         for warning in &probe.warnings {
             self.say("model", Severity::Warning, warning);
         }
-        self.window(&route, settings, &probe)?;
+        self.window(&lease);
         let tools = match probe.tools {
             Some(true) => "the template carries them",
             Some(false) => "described in the system prompt, since the template cannot carry them",
             None => "the server does not say whether the template carries them",
         };
         self.say("tools", Severity::Info, tools);
-        self.idle_work(&route, settings, &probe);
+        self.idle_work(&lease);
         // A request for a model that is not listed could start a download.
         if probe.listed {
-            self.cache(&route, settings, &probe)
-                .await
-                .map_err(explain)?;
+            let tested = self.cache(&lease).await;
+            tested.map_err(|failure| Error::Unavailable(model.explain(&failure)))?;
         }
         Ok(())
     }
@@ -142,16 +134,15 @@ impl Doctor {
         }
     }
 
-    fn window(&self, route: &Route, settings: &Settings, probe: &Probe) -> Result<()> {
-        let Some((window, source)) = route.window(&self.services.store, settings, probe)? else {
+    fn window(&self, model: &Model) {
+        let (Some(window), probe) = (model.window(), model.probe()) else {
             let text = "unknown until the server reports an overflow; `context_window` sets it";
-            self.say("window", Severity::Warning, text);
-            return Ok(());
+            return self.say("window", Severity::Warning, text);
         };
         let mut finding = Finding::new("window", Severity::Info, format!("{window} tokens"));
-        finding.source = source.into();
+        finding.source = model.window_source().into();
         if window < SMALL_WINDOW && probe.window == Some(window) {
-            let advice = route.server.provider().window_advice;
+            let advice = model.server().provider().window_advice;
             let larger = probe
                 .trained_window
                 .unwrap_or(u32::MAX)
@@ -161,30 +152,21 @@ impl Doctor {
             finding.suggested_window = (probe.can_derive && larger > window).then_some(larger);
         }
         let _ = self.findings.send(finding);
-        Ok(())
     }
 
-    fn idle_work(&self, route: &Route, settings: &Settings, probe: &Probe) {
-        let way = if probe.exact {
+    fn idle_work(&self, model: &Model) {
+        let way = if model.probe().exact {
             "on, the exact way"
         } else {
             "on, the portable way"
         };
         let kinds = [
-            (
-                "pre-reading",
-                way,
-                manners::against_preread(settings, route),
-            ),
-            (
-                "drafts",
-                "read ahead",
-                manners::against_drafts(settings, route),
-            ),
+            ("pre-reading", way, policy::against_preread(model)),
+            ("drafts", "read ahead", policy::against_drafts(model)),
             (
                 "compaction",
                 "in the background",
-                manners::against_summaries(settings, route),
+                policy::against_summaries(model),
             ),
         ];
         for (topic, on, against) in kinds {
@@ -195,12 +177,7 @@ impl Doctor {
     }
 
     /// Sends a prompt that no server has seen, then the same with one more exchange.
-    async fn cache(
-        &self,
-        route: &Route,
-        settings: &Settings,
-        probe: &Probe,
-    ) -> Result<(), Failure> {
+    async fn cache(&self, lease: &Lease) -> Result<(), Failure> {
         let filler = "The quick brown fox jumps over the lazy dog. ".repeat(25);
         let user = |text: String| Arc::new(Message::User(text.into()));
         let mut prompt = Prompt::default();
@@ -208,18 +185,8 @@ impl Doctor {
             .messages
             .push(user(format!("{} {filler}", uuid::Uuid::new_v4())));
         let read = async |prompt: &Prompt| -> Result<(Usage, f64), Failure> {
-            let request = Request {
-                model: &route.model,
-                prompt,
-                sampling: &Map::new(),
-                probe,
-                reasoning: true,
-                max_tokens: None,
-                forbid_calls: false,
-                watchdog: settings.watchdog,
-            };
             let sent = Instant::now();
-            let usage = route.server.read_prompt(&request).await?;
+            let usage = lease.read(Read::Messages(prompt.clone())).await?;
             Ok((usage, sent.elapsed().as_secs_f64()))
         };
         let (first, cold) = read(&prompt).await?;

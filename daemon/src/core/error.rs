@@ -40,6 +40,10 @@ impl Error {
         Self::Unavailable("the daemon is stopping".into())
     }
 
+    pub fn displaced() -> Self {
+        Self::Unavailable("the server has other work".into())
+    }
+
     pub fn no_session(name: &str) -> Self {
         Self::NotFound(format!("no session is named {name:?}: see `mm sessions`"))
     }

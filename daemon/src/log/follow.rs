@@ -7,7 +7,10 @@ use std::{sync::Arc, vec};
 
 use tokio::sync::watch;
 
-use super::{Live, Log, Status};
+use super::{
+    presence::{Live, Status},
+    queries::Log,
+};
 use crate::core::{
     error::{Error, Result},
     event::{Event, Outcome, Record},
@@ -67,10 +70,11 @@ impl Follower {
                     "{MAX_CLIENTS} clients follow this session"
                 )));
             }
-            log.edit_status(|status| status.clients.push(name.clone()));
+            log.presence()
+                .edit_status(|status| status.clients.push(name.clone()));
         }
         Ok(Self {
-            live: log.live.subscribe(),
+            live: log.presence().0.subscribe(),
             log,
             name,
             page: Vec::new().into_iter(),
@@ -110,7 +114,7 @@ impl Follower {
                 // The store can be ahead, and a client that has an event must find the status to match.
                 page.retain(|record| record.number <= last);
                 if page.is_empty() {
-                    return Err(Error::no_session(&self.log.id));
+                    return Err(Error::no_session(self.log.id()));
                 }
                 self.page = page.into_iter();
             } else {
@@ -124,7 +128,7 @@ impl Follower {
 impl Drop for Follower {
     fn drop(&mut self) {
         let Some(name) = &self.name else { return };
-        self.log.edit_status(|status| {
+        self.log.presence().edit_status(|status| {
             if let Some(index) = status.clients.iter().position(|client| client == name) {
                 status.clients.remove(index);
             }

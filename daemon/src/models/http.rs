@@ -23,17 +23,19 @@ use tokio::{
 };
 use tower::util::MapRequestLayer;
 use url::{Host, Url, form_urlencoded};
-
 use uuid::Uuid;
 
-use super::{Failure, Server, scrub::Scrub};
+use super::{
+    failure::Failure,
+    scrub::{self, Body, MAX_BODY, Scrub},
+};
+use crate::core::provider::Provider;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// For a question about the server, which no model has to answer.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(5);
 /// A connection that the server had already closed fails sooner than this.
 const STALE_WITHIN: Duration = Duration::from_secs(2);
-pub(super) const MAX_BODY: usize = 64 << 20;
 const MAX_ERROR_BODY: usize = 1 << 20;
 /// Some servers refuse a request that has no key at all.
 const PLACEHOLDER_KEY: &str = "not-needed";
@@ -95,14 +97,32 @@ impl Reach {
     }
 }
 
-pub(super) struct Http {
+/// A key, and the variable that it was looked for in.
+#[derive(Clone)]
+pub(super) struct Key {
+    pub variable: String,
+    pub value: Option<String>,
+}
+
+/// A server's HTTP API as one caller reaches it: by that caller's URL, with that caller's key.
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub provider: &'static Provider,
+    pub url: Url,
+    pub key: Option<Key>,
+    pub pool: Arc<Pool>,
+}
+
+/// The connections to one server.
+pub(super) struct Pool {
     client: Result<Client, String>,
     /// How many connections it has opened, which tells whether a request used an old one.
     dialled: Arc<AtomicU64>,
+    outages: AtomicU64,
 }
 
-impl Http {
-    pub fn new(url: &Url, reach: Reach) -> Self {
+impl Pool {
+    pub fn new(url: &Url) -> Self {
         #[expect(deprecated, reason = "the successor needs a far larger C library")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let dialled = Arc::new(AtomicU64::new(0));
@@ -119,40 +139,48 @@ impl Http {
             // Loading the system's certificates is slow, and fails where there are none.
             builder = builder.tls_certs_only([]);
         }
-        if reach != Reach::Public {
+        if Reach::of(url) != Reach::Public {
             let mark = HeaderMap::from_iter([(SENDER, SENDER_ID.clone())]);
             builder = builder.no_proxy().default_headers(mark);
         }
         let client = builder.build().map_err(|error| cause(&error));
-        Self { client, dialled }
+        Self {
+            client,
+            dialled,
+            outages: AtomicU64::new(0),
+        }
+    }
+
+    /// How often the server could not be reached. Whatever is remembered of it ends when this rises.
+    pub fn outages(&self) -> u64 {
+        self.outages.load(Ordering::Relaxed)
     }
 }
 
-impl Server {
-    /// A route of the OpenAI API, such as `models`.
-    pub fn api_route(&self, route: &str) -> String {
-        format!("{}/{route}", self.url().as_str().trim_end_matches('/'))
+impl Endpoint {
+    pub fn reach(&self) -> Reach {
+        Reach::of(&self.url)
     }
 
-    /// One of llama-server's own routes, where they can be reached.
-    pub fn engine_route(&self, route: &str, model: &str) -> Option<String> {
-        Some(self.route(self.provider().engine?, model) + route)
+    /// A route of the OpenAI API, such as `models`.
+    pub fn api_route(&self, route: &str) -> String {
+        format!("{}/{route}", self.url.as_str().trim_end_matches('/'))
     }
 
     /// A route as the provider's row writes it.
-    pub(super) fn route(&self, template: &str, model: &str) -> String {
+    pub fn route(&self, template: &str, model: &str) -> String {
         let model: String = form_urlencoded::byte_serialize(model.as_bytes()).collect();
         // These two forms mean the same in a path and in a query.
         let model = model.replace('+', "%20").replace("%2F", "/");
         format!(
             "{}{}",
-            self.backend.root,
+            self.provider.root(&self.url),
             template.replace("{model}", &model)
         )
     }
 
     /// Waits for the headers of a successful reply, however long they take.
-    pub(super) async fn post(&self, url: &str, body: &Value) -> Result<Response, Failure> {
+    pub async fn post(&self, url: &str, body: &Value) -> Result<Response, Failure> {
         self.send(self.request(url, Some(body))?).await
     }
 
@@ -162,18 +190,14 @@ impl Server {
     }
 
     /// Asks something that a live server answers at once. With a body, it is a POST.
-    pub(super) async fn look_up(&self, url: &str, body: Option<&Value>) -> Result<Value, Failure> {
+    pub async fn look_up(&self, url: &str, body: Option<&Value>) -> Result<Value, Failure> {
         let reply = async { self.json(self.send(self.request(url, body)?).await?).await };
         let reply = timeout(LOOKUP_LIMIT, reply).await;
         reply.unwrap_or(Err(Failure::Silent(LOOKUP_LIMIT)))
     }
 
-    pub(super) fn request(
-        &self,
-        url: &str,
-        body: Option<&Value>,
-    ) -> Result<RequestBuilder, Failure> {
-        let client = self.backend.http.client.as_ref();
+    pub fn request(&self, url: &str, body: Option<&Value>) -> Result<RequestBuilder, Failure> {
+        let client = self.pool.client.as_ref();
         let client = client.map_err(|error| Failure::Unreachable(error.clone()))?;
         let key = self.key_value().unwrap_or(PLACEHOLDER_KEY);
         if key.contains(char::is_control) {
@@ -187,8 +211,8 @@ impl Server {
         })
     }
 
-    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let dialled = || self.backend.http.dialled.load(Ordering::Relaxed);
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let dialled = || self.pool.dialled.load(Ordering::Relaxed);
         let response = loop {
             let (began, dialled_before) = (Instant::now(), dialled());
             let attempt = request.try_clone();
@@ -196,7 +220,7 @@ impl Server {
             match attempt.send().await {
                 Ok(response) => break response,
                 Err(error) if error.is_connect() => {
-                    self.backend.outages.fetch_add(1, Ordering::Relaxed);
+                    self.pool.outages.fetch_add(1, Ordering::Relaxed);
                     return Err(Failure::Unreachable(cause(&error)));
                 }
                 // Each round uses up one pooled connection, so this ends.
@@ -219,11 +243,15 @@ impl Server {
         Err(Failure::from_reply(status, &String::from_utf8_lossy(&body)))
     }
 
-    pub(super) fn key_value(&self) -> Option<&str> {
+    pub fn body_of(&self, reply: Response, part: Scrub) -> Body {
+        scrub::body(reply, self.key_value(), part)
+    }
+
+    fn key_value(&self) -> Option<&str> {
         Some(self.key.as_ref()?.value.as_deref()?.trim())
     }
 
-    pub(super) async fn json(&self, response: Response) -> Result<Value, Failure> {
+    pub async fn json(&self, response: Response) -> Result<Value, Failure> {
         serde_json::from_slice(&self.whole_body(response, MAX_BODY).await?)
             .map_err(|_| Failure::refused(502, "the server's reply is not JSON"))
     }

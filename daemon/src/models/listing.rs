@@ -1,14 +1,15 @@
 //! Which models a server has, and which of them are loaded.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
-use super::{Failure, Server, failure::count, lock};
+use super::{
+    failure::{Failure, count},
+    http::Endpoint,
+};
 use crate::core::provider::Names;
 
 /// How many models are asked about at once.
@@ -81,35 +82,51 @@ impl Description {
     }
 }
 
-impl Server {
+impl Descriptions {
+    pub async fn of(&self, endpoint: &Endpoint, entry: &Entry) -> Arc<Description> {
+        let Some(route) = endpoint.provider.show else {
+            return Arc::default();
+        };
+        let date = &entry.json["created"];
+        if let Some((_, known)) = self
+            .0
+            .lock()
+            .get(&entry.id)
+            .filter(|(then, _)| then == date)
+        {
+            return Arc::clone(known);
+        }
+        let (url, body) = (endpoint.route(route, &entry.id), json!({"model": entry.id}));
+        let Ok(reply) = endpoint.look_up(&url, Some(&body)).await else {
+            return Arc::default();
+        };
+        let description = Arc::new(Description::from_reply(&reply));
+        self.0
+            .lock()
+            .insert(entry.id.clone(), (date.clone(), Arc::clone(&description)));
+        description
+    }
+}
+
+impl Endpoint {
     /// The models that can chat, as far as that can be told.
-    pub async fn models(&self) -> Result<Vec<Listed>, Failure> {
+    pub async fn chat_models(&self, descriptions: &Descriptions) -> Result<Vec<Listed>, Failure> {
         let entries = stream::iter(self.entries(false).await?).map(async |entry| {
-            let chats = self.describe(&entry).await.can("completion");
+            let chats = descriptions.of(self, &entry).await.can("completion");
             let name = entry.id.to_lowercase();
             let chats = chats.unwrap_or(!name.contains("embed") && !name.contains("rerank"));
-            chats.then(|| self.listed(entry))
+            chats.then(|| Listed {
+                loaded: entry.loaded.unwrap_or(!self.provider.unloads),
+                window: entry.running_window.or(entry.listed_window),
+                id: entry.id,
+            })
         });
         let listed: Vec<_> = entries.buffered(LOOKUPS).collect().await;
         Ok(listed.into_iter().flatten().collect())
     }
 
-    /// The models of every kind.
-    pub async fn all_models(&self) -> Result<Vec<Listed>, Failure> {
-        let entries = self.entries(false).await?.into_iter();
-        Ok(entries.map(|entry| self.listed(entry)).collect())
-    }
-
-    fn listed(&self, entry: Entry) -> Listed {
-        Listed {
-            loaded: entry.loaded.unwrap_or(!self.provider().unloads),
-            window: entry.running_window.or(entry.listed_window),
-            id: entry.id,
-        }
-    }
-
-    pub(super) async fn entries(&self, with_unlisted: bool) -> Result<Vec<Entry>, Failure> {
-        let row = self.provider();
+    pub async fn entries(&self, with_unlisted: bool) -> Result<Vec<Entry>, Failure> {
+        let row = self.provider;
         let (listed, running) = tokio::join!(self.list(), self.running());
         let entry = |json: Value| {
             let id = json["id"].as_str()?.to_owned();
@@ -145,7 +162,7 @@ impl Server {
     }
 
     /// The entries of `/models`.
-    pub(super) async fn list(&self) -> Result<Vec<Value>, Failure> {
+    pub async fn list(&self) -> Result<Vec<Value>, Failure> {
         let mut reply = self.look_up(&self.api_route("models"), None).await?;
         match reply.get_mut("data").map(Value::take).unwrap_or(reply) {
             Value::Array(entries) => Ok(entries),
@@ -160,7 +177,7 @@ impl Server {
 
     /// `None` if the server does not tell.
     async fn running(&self) -> Option<Vec<Process>> {
-        let source = self.provider().running.as_ref()?;
+        let source = self.provider.running.as_ref()?;
         let reply = self
             .look_up(&self.route(source.route, ""), None)
             .await
@@ -178,8 +195,8 @@ impl Server {
     }
 
     /// The entry that a request for `model` would get.
-    pub(super) fn find<'a>(&self, entries: &'a [Entry], model: &str) -> Option<&'a Entry> {
-        let row = self.provider();
+    pub fn find<'a>(&self, entries: &'a [Entry], model: &str) -> Option<&'a Entry> {
+        let row = self.provider;
         if let ([only], Names::AnyIfAlone) = (entries, &row.names)
             && only.loaded.is_none()
         {
@@ -198,25 +215,5 @@ impl Server {
                 .iter()
                 .find(|it| row.same_model(&it.id, model) || has_alias(it))
         })
-    }
-
-    pub(super) async fn describe(&self, entry: &Entry) -> Arc<Description> {
-        let Some(route) = self.provider().show else {
-            return Arc::default();
-        };
-        let (cache, date) = (&self.backend.descriptions.0, &entry.json["created"]);
-        if let Some((_, known)) = lock(cache).get(&entry.id).filter(|(then, _)| then == date) {
-            return Arc::clone(known);
-        }
-        let body = json!({"model": entry.id});
-        let Ok(reply) = self
-            .look_up(&self.route(route, &entry.id), Some(&body))
-            .await
-        else {
-            return Arc::default();
-        };
-        let description = Arc::new(Description::from_reply(&reply));
-        lock(cache).insert(entry.id.clone(), (date.clone(), Arc::clone(&description)));
-        description
     }
 }

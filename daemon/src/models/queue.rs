@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::Probe;
+use super::probe::Probe;
 
 /// Beside its prompt, each request is taken to need the window divided by this for its answer.
 const ANSWER_SHARE: u64 = 16;
 
 #[derive(Clone, Debug)]
-pub struct Ticket {
+pub(super) struct Ticket {
     /// A session's id, or a request to the gateway.
     pub owner: String,
     pub model: String,
@@ -22,16 +22,16 @@ pub struct Ticket {
     pub probe: Arc<Probe>,
 }
 
-pub struct Queue(watch::Sender<State>);
+pub(super) struct Queue(watch::Sender<State>);
 
 /// The right to make one model call.
-pub struct Permit {
+pub(super) struct Permit {
     state: watch::Sender<State>,
     id: u64,
 }
 
-/// The pause between two calls of a turn. It keeps out those who would cost it the cache.
-pub struct Rest {
+/// A turn's place between two of its calls. It keeps out only those who would cost it the cache.
+pub struct Reservation {
     _place: Permit,
 }
 
@@ -42,8 +42,8 @@ struct State {
     /// In the order of arrival.
     places: Vec<Place>,
     last_id: u64,
-    touched: Option<String>,
-    last_user: Option<String>,
+    /// The session that a person last asked or typed in. Only it gets idle work.
+    focus: Option<String>,
 }
 
 struct Place {
@@ -56,12 +56,12 @@ struct Place {
 enum Stage {
     Waiting,
     Running,
-    Resting,
+    Reserved,
     Background,
 }
 
 impl Queue {
-    pub(super) fn new(scales: bool) -> Self {
+    pub fn new(scales: bool) -> Self {
         Self(watch::Sender::new(State {
             scales,
             ..State::default()
@@ -71,7 +71,7 @@ impl Queue {
     /// Waits for a person's turn. `on_wait` is called if that means waiting for another person.
     /// Dropping the future gives up the place.
     pub async fn enter(&self, ticket: Ticket, on_wait: impl FnOnce()) -> Permit {
-        self.touch(&ticket.owner);
+        self.set_focus(&ticket.owner);
         let mut id = 0;
         self.0.send_modify(|state| {
             id = state.add(ticket, Stage::Waiting);
@@ -90,47 +90,41 @@ impl Queue {
         permit
     }
 
-    /// `None` unless nothing runs, rests or waits.
-    pub fn enter_background(&self, ticket: Ticket) -> Option<Permit> {
+    /// Waits until nothing runs, waits or is reserved. `None` if the owner loses the focus.
+    pub async fn enter_background(&self, ticket: Ticket) -> Option<Permit> {
         let mut id = None;
-        self.0.send_if_modified(|state| {
-            if state.places.is_empty() {
-                state.last_user = Some(ticket.owner.clone());
-                id = Some(state.add(ticket, Stage::Background));
+        while id.is_none() && self.has_focus(&ticket.owner) {
+            self.0.send_if_modified(|state| {
+                if state.places.is_empty() {
+                    id = Some(state.add(ticket.clone(), Stage::Background));
+                }
+                id.is_some()
+            });
+            if id.is_none() {
+                until(&self.0, |state| state.places.is_empty()).await;
             }
-            id.is_some()
-        });
+        }
         id.map(|id| Permit {
             state: self.0.clone(),
             id,
         })
     }
 
-    /// Resolves when [`Queue::enter_background`] could succeed.
-    pub async fn vacant(&self) {
-        until(&self.0, |state| state.places.is_empty()).await;
-    }
-
-    pub fn touch(&self, owner: &str) {
+    pub fn set_focus(&self, owner: &str) {
         self.0.send_if_modified(|state| {
-            state.touched = Some(owner.to_owned());
+            state.focus = Some(owner.to_owned());
             // Nobody waits for this.
             false
         });
     }
 
-    /// Also true if nobody has touched it.
-    pub fn touched_last(&self, owner: &str) -> bool {
+    /// Also true if nobody has had it yet.
+    pub fn has_focus(&self, owner: &str) -> bool {
         self.0
             .borrow()
-            .touched
+            .focus
             .as_ref()
             .is_none_or(|last| last == owner)
-    }
-
-    /// The owner of the latest permit, whose prompt the server's cache holds.
-    pub fn last_user(&self) -> Option<String> {
-        self.0.borrow().last_user.clone()
     }
 }
 
@@ -140,15 +134,15 @@ impl Permit {
         until(&self.state, |state| state.has(Stage::Waiting)).await;
     }
 
-    /// Ends the call but not the turn. Keep the rest until the next `enter` has returned.
-    pub fn rest(self) -> Rest {
+    /// Ends the call but not the turn. Keep the reservation until the next `enter` has returned.
+    pub fn reserve(self) -> Reservation {
         self.state.send_modify(|state| {
             if let Some(place) = state.places.iter_mut().find(|place| place.id == self.id) {
-                place.stage = Stage::Resting;
+                place.stage = Stage::Reserved;
             }
             state.admit();
         });
-        Rest { _place: self }
+        Reservation { _place: self }
     }
 }
 
@@ -186,7 +180,6 @@ impl State {
         while let Some(id) = self.next_in_line() {
             for place in self.places.iter_mut().filter(|place| place.id == id) {
                 place.stage = Stage::Running;
-                self.last_user = Some(place.ticket.owner.clone());
             }
         }
     }
@@ -195,10 +188,10 @@ impl State {
         if self.has(Stage::Background) {
             return None;
         }
-        let rests = || self.at(Stage::Resting).map(|rest| &rest.ticket);
-        let in_a_turn = |ticket: &Ticket| rests().any(|rest| rest.owner == ticket.owner);
+        let reserved = || self.at(Stage::Reserved).map(|place| &place.ticket);
+        let in_a_turn = |ticket: &Ticket| reserved().any(|turn| turn.owner == ticket.owner);
         let mut next = self.at(Stage::Waiting).next()?;
-        if !in_a_turn(&next.ticket) && rests().any(|rest| self.evicts(&next.ticket, rest)) {
+        if !in_a_turn(&next.ticket) && reserved().any(|turn| self.evicts(&next.ticket, turn)) {
             // It waits for turns to end, so their calls pass it.
             next = self
                 .at(Stage::Waiting)

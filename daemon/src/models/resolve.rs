@@ -1,9 +1,19 @@
 //! From settings to a server and a model, finding whatever they leave open.
 
-use futures_util::future::join_all;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{
+    failure::Failure,
+    http::Key,
+    listing::Listed,
+    model::Model,
+    server::Server,
+    servers::{Address, Servers},
+};
 use crate::{
     config::Settings,
     core::{
@@ -12,16 +22,20 @@ use crate::{
         event::Setup,
         provider::{self, GENERIC},
     },
-    models::{Address, Backends, Failure, Key, Listed, Probe, Server},
     store::{Memo, Store},
 };
 
-const DAY_MS: i64 = 24 * 3600 * 1000;
+/// The way to every model.
+pub struct Models {
+    servers: Servers,
+    store: Arc<Store>,
+}
 
-#[derive(Clone)]
-pub struct Route {
-    pub server: Server,
-    pub model: String,
+/// Where a session's history has gone so far.
+pub struct Origin {
+    pub setup: Arc<Setup>,
+    /// The user has asked for another model, so the history may go anywhere.
+    pub released: bool,
 }
 
 /// A model that a server lists.
@@ -32,7 +46,7 @@ pub struct Offer {
     pub listed: Listed,
 }
 
-pub enum Unrouted {
+pub enum Unresolved {
     /// The user has to pick.
     Several(Vec<Offer>),
     /// The server is starting, and cannot say yet what it serves.
@@ -40,7 +54,9 @@ pub enum Unrouted {
     Failed(Error),
 }
 
-/// What the user picked, under its server's URL and under "" for any server.
+const ANY_SERVER: &str = "";
+
+/// What the user picked, stored under its server's URL and under `ANY_SERVER`.
 #[derive(Serialize, Deserialize)]
 struct Pick {
     base_url: String,
@@ -51,270 +67,244 @@ impl Memo for Pick {
     const KIND: &'static str = "pick";
 }
 
-/// A window that an overflow error named. It holds while the probe and the setting say what they
-/// said then, so a server that was given more room is not held to the old figure. Where the probe
-/// says nothing, that cannot be seen, and it holds for a day.
-#[derive(Serialize, Deserialize)]
-struct Learnt {
-    window: u32,
-    #[serde(default)]
-    time_ms: i64,
-    beside: (Option<u32>, Option<u32>),
-}
+impl Models {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self {
+            servers: Servers::default(),
+            store,
+        }
+    }
 
-impl Memo for Learnt {
-    const KIND: &'static str = "window";
-}
-
-impl Route {
-    /// `last` is where the session went before, for settings that name no server.
-    pub async fn find(
-        backends: &Backends,
-        store: &Store,
-        settings: &Settings,
-        last: Option<&Setup>,
-    ) -> Result<Self, Unrouted> {
-        let server = match last {
-            _ if settings.server.names_a_server() => Some(connect(backends, settings).await?),
-            Some(last) => Some(reconnect(backends, last).await?),
+    /// Refuses a server that the session's history must not go to.
+    pub async fn resolve(
+        &self,
+        settings: &Arc<Settings>,
+        origin: Option<Origin>,
+    ) -> Result<Model, Unresolved> {
+        let server = match &origin {
+            _ if settings.server.names_a_server() => Some(self.connect(settings).await?),
+            Some(origin) => Some(self.reconnect(&origin.setup).await?),
             None => None,
         };
-        let (offers, subject) = match (server, &settings.model) {
-            (Some(server), Some(model)) => {
-                let model = model.clone();
-                return Ok(Self { server, model });
-            }
-            (Some(server), None) => (offers_of(&server).await?, server.url().to_string()),
-            (None, _) => (discover(backends, settings).await, String::new()),
+        let (server, name) = match (server, &settings.model) {
+            (Some(server), Some(name)) => (server, name.clone()),
+            (Some(server), None) => self.pick(offers_of(&server).await?, server.url().as_str())?,
+            (None, Some(name)) => (serving(&self.discover(settings).await, name)?, name.clone()),
+            (None, None) => self.pick(self.discover(settings).await, ANY_SERVER)?,
         };
-        match &settings.model {
-            Some(model) => Self::serving(&offers, model),
-            None => Self::pick(offers, store.recall(&subject)?.as_ref()),
+        origin
+            .map(|origin| origin.check_destination(&server))
+            .transpose()?;
+        Ok(self.model(server, &name, settings))
+    }
+
+    /// For a caller that names models itself: the server in the settings, else the one that the
+    /// user picked a model on, else the first one found.
+    pub async fn server(&self, settings: &Settings) -> Result<Server, Unresolved> {
+        if settings.server.names_a_server() {
+            return self.connect(settings).await;
         }
+        let offers = self.discover(settings).await;
+        let offer = self.picked(&offers, ANY_SERVER)?.or(offers.first());
+        Ok(offer.ok_or_else(nothing_found)?.server.clone())
     }
 
-    pub fn remember(&self, store: &Store) -> Result<()> {
+    /// For requests that carry no session's history.
+    pub fn model(&self, server: Server, name: &str, settings: &Arc<Settings>) -> Model {
+        Model::new(server, name, settings, &self.store)
+    }
+
+    /// Makes this the model for whenever no setting names one.
+    pub fn remember(&self, model: &Model) -> Result<()> {
         let pick = Pick {
-            base_url: self.server.url().to_string(),
-            model: self.model.clone(),
+            base_url: model.server().url().to_string(),
+            model: model.name().into(),
         };
-        store.remember("", &pick)?;
-        store.remember(&pick.base_url, &pick)
+        self.store.remember(ANY_SERVER, &pick)?;
+        self.store.remember(&pick.base_url, &pick)
     }
 
-    /// The smallest of the setting, the probe and what an error taught, with where it came from.
-    pub fn window<'a>(
-        &self,
-        store: &Store,
-        settings: &'a Settings,
-        probe: &Probe,
-    ) -> Result<Option<(u32, &'a str)>> {
-        let learnt: Option<Learnt> = store.recall(&self.subject())?;
-        let learnt = learnt.filter(|learnt| {
-            learnt.beside == (probe.window, settings.context_window)
-                && (probe.window.is_some()
-                    || Timestamp::now().as_millisecond() - learnt.time_ms < DAY_MS)
-        });
-        let known = [
-            (probe.window, "the server"),
-            (settings.context_window, settings.source("context_window")),
-            (learnt.map(|learnt| learnt.window), "an overflow error"),
-        ];
-        let known = known
-            .into_iter()
-            .filter_map(|(window, source)| Some((window?, source)));
-        Ok(known
-            .filter(|&(window, _)| window > 0)
-            .min_by_key(|&(window, _)| window))
+    pub fn session_closed(&self, id: &str) {
+        self.servers.forget(id);
     }
 
-    pub fn learn_window(
+    /// What the configured server, each profile's and each discovered one offer, and what went wrong.
+    pub async fn survey(
         &self,
-        store: &Store,
         settings: &Settings,
-        probe: &Probe,
-        window: u32,
-    ) -> Result<()> {
-        let beside = (probe.window, settings.context_window);
-        let time_ms = Timestamp::now().as_millisecond();
-        store.remember(
-            &self.subject(),
-            &Learnt {
-                window,
-                time_ms,
-                beside,
-            },
-        )
+        load: impl Fn(&Choice) -> Result<Settings>,
+    ) -> Result<(Vec<Offer>, Vec<String>)> {
+        let mut configured = vec![settings.clone()];
+        for name in &settings.profiles {
+            let profile = Some(name.clone());
+            configured.push(load(&Choice {
+                profile,
+                ..Choice::default()
+            })?);
+        }
+        configured.retain(|settings| settings.server.names_a_server());
+        let ask = async |settings| offers_of(&self.connect(settings).await?).await;
+        let asking = join_all(configured.iter().map(ask));
+        let (answers, discovered) = tokio::join!(asking, self.discover(settings));
+
+        let (mut offers, mut problems) = (Vec::new(), Vec::new());
+        for (settings, answer) in configured.iter().zip(answers) {
+            match answer {
+                Ok(listed) => offers.extend(listed.into_iter().map(|mut offer| {
+                    let named = |model| offer.server.provider().same_model(&offer.listed.id, model);
+                    if settings.model.as_deref().is_none_or(named) {
+                        offer.profile.clone_from(&settings.profile);
+                    }
+                    offer
+                })),
+                Err(unresolved) => problems.push(Error::from(unresolved).to_string()),
+            }
+        }
+        offers.extend(discovered);
+        let mut distinct: Vec<Offer> = Vec::new();
+        for offer in offers {
+            let repeats = |known: &Offer| {
+                known.listed.id == offer.listed.id
+                    && Arc::ptr_eq(&known.server.state, &offer.server.state)
+                    && (offer.profile.is_none() || offer.profile == known.profile)
+            };
+            if !distinct.iter().any(repeats) {
+                distinct.push(offer);
+            }
+        }
+        problems.dedup();
+        Ok((distinct, problems))
     }
 
-    /// Returns whether there was anything to forget.
-    pub fn forget_window(&self, store: &Store) -> Result<bool> {
-        store.forget::<Learnt>(&self.subject())
-    }
-
-    pub fn explain(&self, failure: &Failure) -> String {
-        self.server.explain(&self.model, failure)
-    }
-
-    fn subject(&self) -> String {
-        format!("{} {}", self.server.url(), self.model)
-    }
-
-    /// The first server that lists the model. Failing that the first one, whose probe will warn.
-    fn serving(offers: &[Offer], model: &str) -> Result<Self, Unrouted> {
-        let lists = |offer: &&Offer| offer.server.provider().same_model(&offer.listed.id, model);
-        let offer = offers.iter().find(lists).or(offers.first());
-        Ok(Self {
-            server: offer.ok_or_else(nothing_found)?.server.clone(),
-            model: model.to_owned(),
-        })
-    }
-
-    fn pick(offers: Vec<Offer>, pick: Option<&Pick>) -> Result<Self, Unrouted> {
-        let is_pick = |offer: &&Offer| {
-            pick.is_some_and(|pick| {
-                offer.server.url().as_str() == pick.base_url && offer.listed.id == pick.model
-            })
-        };
+    /// The remembered pick, else the only loaded model, else the only one.
+    fn pick(&self, offers: Vec<Offer>, subject: &str) -> Result<(Server, String), Unresolved> {
         let loaded: Vec<_> = offers.iter().filter(|offer| offer.listed.loaded).collect();
-        let offer = match (offers.iter().find(is_pick), &loaded[..], &offers[..]) {
+        let offer = match (self.picked(&offers, subject)?, &loaded[..], &offers[..]) {
             (Some(offer), ..) | (_, &[offer], _) | (.., [offer]) => offer,
             (.., []) => return Err(nothing_found().into()),
-            _ => return Err(Unrouted::Several(offers)),
+            _ => return Err(Unresolved::Several(offers)),
         };
-        Ok(Self {
-            server: offer.server.clone(),
-            model: offer.listed.id.clone(),
-        })
+        Ok((offer.server.clone(), offer.listed.id.clone()))
     }
-}
 
-/// What the configured server, each profile's and each discovered one offer, and what went wrong.
-pub async fn survey(
-    backends: &Backends,
-    settings: &Settings,
-    load: impl Fn(&Choice) -> Result<Settings>,
-) -> Result<(Vec<Offer>, Vec<String>)> {
-    let mut configured = vec![settings.clone()];
-    for name in &settings.profiles {
-        let profile = Some(name.clone());
-        configured.push(load(&Choice {
-            profile,
-            ..Choice::default()
-        })?);
+    fn picked<'a>(&self, offers: &'a [Offer], subject: &str) -> Result<Option<&'a Offer>> {
+        let pick: Option<Pick> = self.store.recall(subject)?;
+        Ok(pick.and_then(|Pick { base_url, model }| {
+            offers
+                .iter()
+                .find(|offer| offer.server.url().as_str() == base_url && offer.listed.id == model)
+        }))
     }
-    configured.retain(|settings| settings.server.names_a_server());
-    let ask = async |settings| offers_of(&connect(backends, settings).await?).await;
-    let asking = join_all(configured.iter().map(ask));
-    let (answers, discovered) = tokio::join!(asking, discover(backends, settings));
 
-    let (mut offers, mut problems) = (Vec::new(), Vec::new());
-    for (settings, answer) in configured.iter().zip(answers) {
-        match answer {
-            Ok(listed) => offers.extend(listed.into_iter().map(|mut offer| {
-                let named = |model| offer.server.provider().same_model(&offer.listed.id, model);
-                if settings.model.as_deref().is_none_or(named) {
-                    offer.profile.clone_from(&settings.profile);
+    /// The server that the settings name.
+    async fn connect(&self, settings: &Settings) -> Result<Server, Unresolved> {
+        let named = &settings.server;
+        let key = named.api_key_env.as_ref().map(|variable| Key {
+            variable: variable.clone(),
+            value: settings.environment.get(variable).map(str::to_owned),
+        });
+        let bad =
+            |key, problem| Error::Blocked(format!("{key} ({}): {problem}", settings.source(key)));
+        let provider = match (named.provider, &named.base_url) {
+            (Some(provider), _) => provider,
+            (None, written) => {
+                let url = GENERIC.url(written.as_deref().unwrap_or_default());
+                let url = url.map_err(|problem| bad("base_url", problem))?;
+                match self.servers.identify(&url, key.as_ref()).await {
+                    Err(Failure::Loading(words)) => return Err(Unresolved::Loading(words)),
+                    identified => identified.unwrap_or(GENERIC),
                 }
-                offer
-            })),
-            Err(unrouted) => problems.push(Error::from(unrouted).to_string()),
-        }
-    }
-    offers.extend(discovered);
-    let mut distinct: Vec<Offer> = Vec::new();
-    for offer in offers {
-        let repeats = |known: &Offer| {
-            known.listed.id == offer.listed.id
-                && known.server.is_same_as(&offer.server)
-                && (offer.profile.is_none() || offer.profile == known.profile)
-        };
-        if !distinct.iter().any(repeats) {
-            distinct.push(offer);
-        }
-    }
-    problems.dedup();
-    Ok((distinct, problems))
-}
-
-/// The server that the settings name.
-pub async fn connect(backends: &Backends, settings: &Settings) -> Result<Server, Unrouted> {
-    let named = &settings.server;
-    let key = named.api_key_env.as_ref().map(|variable| Key {
-        variable: variable.clone(),
-        value: settings.environment.get(variable).map(str::to_owned),
-    });
-    let bad = |key, problem| Error::Blocked(format!("{key} ({}): {problem}", settings.source(key)));
-    let provider = match (named.provider, &named.base_url) {
-        (Some(provider), _) => provider,
-        (None, written) => {
-            let url = GENERIC.url(written.as_deref().unwrap_or_default());
-            let url = url.map_err(|problem| bad("base_url", problem))?;
-            match backends.identify(&url, key.as_ref()).await {
-                Err(Failure::Loading(words)) => return Err(Unrouted::Loading(words)),
-                identified => identified.unwrap_or(GENERIC),
             }
+        };
+        let url = named.base_url.as_deref().or(provider.default_url);
+        let url =
+            url.ok_or_else(|| bad("provider", format!("{} needs a base_url", provider.name)))?;
+        let fallback = named.fallback.as_deref().or(provider.default_fallback);
+        let fallback = fallback
+            .filter(|url| !url.is_empty())
+            .map(|url| provider.url(url));
+        let address = Address {
+            provider,
+            url: provider
+                .url(url)
+                .map_err(|problem| bad("base_url", problem))?,
+            fallback: fallback
+                .transpose()
+                .map_err(|problem| Error::Blocked(format!("fallback: {problem}")))?,
+            key,
+        };
+        Ok(self.servers.connect(&address).await)
+    }
+
+    async fn reconnect(&self, last: &Setup) -> Result<Server> {
+        let provider = provider::named(&last.provider).unwrap_or(GENERIC);
+        let address = Address {
+            provider,
+            url: provider.url(&last.base_url).map_err(Error::Blocked)?,
+            fallback: None,
+            key: None,
+        };
+        Ok(self.servers.connect(&address).await)
+    }
+
+    async fn discover(&self, settings: &Settings) -> Vec<Offer> {
+        let environment = &settings.environment;
+        let hosts = provider::ALL.iter().filter_map(|row| {
+            let host = environment.get(row.host_variable?)?;
+            Some(row.url_from_host(host).ok()?.to_string())
+        });
+        let hosts = hosts.collect::<Vec<_>>().join(",");
+        let mut found = Vec::new();
+        if !hosts.is_empty() {
+            found = self.servers.discover(Some(&hosts)).await;
         }
-    };
-    let url = named.base_url.as_deref().or(provider.default_url);
-    let url = url.ok_or_else(|| bad("provider", format!("{} needs a base_url", provider.name)))?;
-    let fallback = named.fallback.as_deref().or(provider.default_fallback);
-    let fallback = fallback
-        .filter(|url| !url.is_empty())
-        .map(|url| provider.url(url));
-    let address = Address {
-        provider,
-        url: provider
-            .url(url)
-            .map_err(|problem| bad("base_url", problem))?,
-        fallback: fallback
-            .transpose()
-            .map_err(|problem| Error::Blocked(format!("fallback: {problem}")))?,
-        key,
-    };
-    Ok(backends.connect(&address).await)
+        if found.is_empty() {
+            found = self.servers.discover(environment.get("MM_DISCOVER")).await;
+        }
+        let each = |(server, models)| offers(&server, models).collect::<Vec<_>>();
+        found.into_iter().flat_map(each).collect()
+    }
 }
 
-async fn reconnect(backends: &Backends, last: &Setup) -> Result<Server> {
-    let provider = provider::named(&last.provider).unwrap_or(GENERIC);
-    let address = Address {
-        provider,
-        url: provider.url(&last.base_url).map_err(Error::Blocked)?,
-        fallback: None,
-        key: None,
-    };
-    Ok(backends.connect(&address).await)
+impl Origin {
+    /// A session follows the settings to another local server, but its history goes to a hosted one
+    /// only if the user says so.
+    fn check_destination(&self, server: &Server) -> Result<()> {
+        let (
+            Setup {
+                base_url, model, ..
+            },
+            url,
+        ) = (&*self.setup, server.url());
+        let stays = Url::parse(base_url).is_ok_and(|old| old.host() == url.host());
+        if self.released || stays || server.is_loopback() || server.costs_money(model).is_none() {
+            return Ok(());
+        }
+        Err(Error::Blocked(format!(
+            "this session ran on {base_url}, but the settings now name {url}: \
+             pass --base-url with one of the two, or use /model"
+        )))
+    }
 }
 
-async fn offers_of(server: &Server) -> Result<Vec<Offer>, Unrouted> {
-    match server.models().await {
+/// The first server that lists the model. Failing that the first one, whose probe will warn.
+fn serving(offers: &[Offer], model: &str) -> Result<Server> {
+    let lists = |offer: &&Offer| offer.server.provider().same_model(&offer.listed.id, model);
+    let offer = offers.iter().find(lists).or(offers.first());
+    Ok(offer.ok_or_else(nothing_found)?.server.clone())
+}
+
+async fn offers_of(server: &Server) -> Result<Vec<Offer>, Unresolved> {
+    match server.chat_models().await {
         Ok(models) if models.is_empty() => Err(Error::Blocked(format!(
             "{} lists no model: add one there, or name one with --model",
             server.url()
         ))
         .into()),
         Ok(models) => Ok(offers(server, models).collect()),
-        Err(failure @ Failure::Loading(_)) => Err(Unrouted::Loading(failure.to_string())),
-        Err(failure) => Err(Error::Unavailable(server.explain("", &failure)).into()),
+        Err(failure @ Failure::Loading(_)) => Err(Unresolved::Loading(failure.to_string())),
+        Err(failure) => Err(Error::Unavailable(server.endpoint.explain("", &failure)).into()),
     }
-}
-
-async fn discover(backends: &Backends, settings: &Settings) -> Vec<Offer> {
-    let environment = &settings.environment;
-    let hosts = provider::ALL.iter().filter_map(|row| {
-        let host = environment.get(row.host_variable?)?;
-        Some(row.url_from_host(host).ok()?.to_string())
-    });
-    let hosts = hosts.collect::<Vec<_>>().join(",");
-    let mut found = Vec::new();
-    if !hosts.is_empty() {
-        found = backends.discover(Some(&hosts)).await;
-    }
-    if found.is_empty() {
-        found = backends.discover(environment.get("MM_DISCOVER")).await;
-    }
-    let each = |(server, models)| offers(&server, models).collect::<Vec<_>>();
-    found.into_iter().flat_map(each).collect()
 }
 
 fn offers(server: &Server, models: Vec<Listed>) -> impl Iterator<Item = Offer> {
@@ -333,22 +323,22 @@ fn nothing_found() -> Error {
     )
 }
 
-impl From<Error> for Unrouted {
+impl From<Error> for Unresolved {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Unrouted> for Error {
-    fn from(unrouted: Unrouted) -> Self {
-        match unrouted {
-            Unrouted::Several(offers) => {
+impl From<Unresolved> for Error {
+    fn from(unresolved: Unresolved) -> Self {
+        match unresolved {
+            Unresolved::Several(offers) => {
                 let names: Vec<_> = offers.iter().map(|offer| &*offer.listed.id).collect();
                 let names = names.join(", ");
                 Self::Blocked(format!("pick a model with --model or `model:`: {names}"))
             }
-            Unrouted::Loading(words) => Self::Unavailable(words),
-            Unrouted::Failed(error) => error,
+            Unresolved::Loading(words) => Self::Unavailable(words),
+            Unresolved::Failed(error) => error,
         }
     }
 }

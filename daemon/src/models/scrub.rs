@@ -12,10 +12,9 @@ use reqwest::Response;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
-use super::{Server, http::MAX_BODY};
-
 pub(super) type Body = BoxStream<'static, io::Result<Bytes>>;
 
+pub(super) const MAX_BODY: usize = 64 << 20;
 /// A shorter key would also match parts of ordinary words.
 const SHORTEST_KEY: usize = 6;
 /// A shorter key may be a word such as "ollama", which an answer can hold for other reasons.
@@ -31,50 +30,44 @@ pub(super) enum Scrub {
     Everything,
 }
 
-impl Server {
-    pub fn without_key(&self, text: &str) -> String {
-        String::from_utf8_lossy(&scrub(text.as_bytes(), &self.key_spellings())).into()
-    }
+/// The body goes line by line, so that no key is split.
+pub(super) fn body(reply: Response, key: Option<&str>, part: Scrub) -> Body {
+    let failed = !reply.status().is_success();
+    let bytes = reply.bytes_stream().map_err(io::Error::other).boxed();
+    let spellings = key_spellings(key);
+    let Some(key) = spellings.first() else {
+        return bytes;
+    };
+    let mut scrubs =
+        failed || (part == Scrub::Everything && key.len() >= SHORTEST_UNMISTAKABLE_KEY);
+    let lines = stream::try_unfold(StreamReader::new(bytes), async |mut reader| {
+        let mut line = Vec::new();
+        let mut limited = (&mut reader).take(MAX_BODY as u64);
+        let read = limited.read_until(b'\n', &mut line).await?;
+        Ok((read > 0).then_some((line, reader)))
+    });
+    let scrubbed = move |line: Vec<u8>| {
+        scrubs |= begins_error(&line);
+        Bytes::from(if scrubs {
+            scrub(&line, &spellings)
+        } else {
+            line
+        })
+    };
+    lines.map_ok(scrubbed).boxed()
+}
 
-    /// It goes line by line, so that no key is split.
-    pub(super) fn body_of(&self, reply: Response, part: Scrub) -> Body {
-        let failed = !reply.status().is_success();
-        let bytes = reply.bytes_stream().map_err(io::Error::other).boxed();
-        let spellings = self.key_spellings();
-        let Some(key) = spellings.first() else {
-            return bytes;
-        };
-        let mut scrubs =
-            failed || (part == Scrub::Everything && key.len() >= SHORTEST_UNMISTAKABLE_KEY);
-        let lines = stream::try_unfold(StreamReader::new(bytes), async |mut reader| {
-            let mut line = Vec::new();
-            let mut limited = (&mut reader).take(MAX_BODY as u64);
-            let read = limited.read_until(b'\n', &mut line).await?;
-            Ok((read > 0).then_some((line, reader)))
-        });
-        let scrubbed = move |line: Vec<u8>| {
-            scrubs |= begins_error(&line);
-            Bytes::from(if scrubs {
-                scrub(&line, &spellings)
-            } else {
-                line
-            })
-        };
-        lines.map_ok(scrubbed).boxed()
-    }
-
-    /// The key as it is, and as JSON may escape it.
-    fn key_spellings(&self) -> Vec<String> {
-        let Some(key) = self.key_value().filter(|key| key.len() >= SHORTEST_KEY) else {
-            return Vec::new();
-        };
-        let escaped = key.replace('\\', "\\\\").replace('"', "\\\"");
-        let as_in_go = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
-        let go = ['<', '>', '&'].into_iter().fold(escaped.clone(), as_in_go);
-        let mut spellings = vec![key.into(), escaped.replace('/', "\\/"), escaped, go];
-        spellings.dedup();
-        spellings
-    }
+/// The key as it is, and as JSON may escape it.
+fn key_spellings(key: Option<&str>) -> Vec<String> {
+    let Some(key) = key.filter(|key| key.len() >= SHORTEST_KEY) else {
+        return Vec::new();
+    };
+    let escaped = key.replace('\\', "\\\\").replace('"', "\\\"");
+    let as_in_go = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    let go = ['<', '>', '&'].into_iter().fold(escaped.clone(), as_in_go);
+    let mut spellings = vec![key.into(), escaped.replace('/', "\\/"), escaped, go];
+    spellings.dedup();
+    spellings
 }
 
 /// Inside a JSON string the quotes would be escaped, so a model's text never matches.

@@ -1,6 +1,6 @@
 //! An answer as it streams: lines of server-sent events, read under a watchdog.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{pin::Pin, time::Duration};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -16,13 +16,11 @@ use super::{
     Failure,
     chunk::{Chunk, Received},
     http::broken,
+    in_flight::{InFlight, Requests},
+    piece::Piece,
     scrub::Body,
-    slots::Occupied,
 };
-use crate::core::{
-    calls::Fragment,
-    chat::{ReasoningField, Usage},
-};
+use crate::core::chat::Usage;
 
 const MAX_LINE: usize = 16 << 20;
 /// The most bytes between two events. Pings would take days to add up to it.
@@ -37,44 +35,6 @@ const COUNTS_WAIT: Duration = Duration::from_secs(5);
 /// After `[DONE]`, the end of the body, without which the connection cannot be used again.
 const END_WAIT: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Piece {
-    /// How far the server has read the prompt. `processed` includes what was `cached`.
-    Progress {
-        total: u32,
-        cached: u32,
-        processed: u32,
-        ms: f64,
-    },
-    Text(String),
-    Reasoning(ReasoningField, String),
-    Call(Fragment),
-    /// The last piece.
-    Done {
-        finish: String,
-        usage: Usage,
-    },
-}
-
-impl Piece {
-    /// How much it adds to the answer. A fragment of a call never counts as nothing.
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Text(text) | Self::Reasoning(_, text) => text.len(),
-            Self::Call(Fragment {
-                id,
-                name,
-                arguments,
-                ..
-            }) => {
-                let labels: usize = id.iter().chain(name).map(String::len).sum();
-                (labels + arguments.len()).max(1)
-            }
-            Self::Progress { .. } | Self::Done { .. } => 0,
-        }
-    }
-}
-
 /// Dropping it closes the connection, which is how a server is told to stop.
 pub struct Stream {
     lines: FramedRead<StreamReader<Body, Bytes>, AnyDelimiterCodec>,
@@ -88,11 +48,11 @@ pub struct Stream {
     empty_events: usize,
     answer_bytes: usize,
     timer: Pin<Box<Sleep>>,
-    slot: Occupied,
+    request: InFlight,
 }
 
 impl Stream {
-    pub(super) fn new(body: Body, watchdog: Option<Duration>, slot: Occupied) -> Self {
+    pub(super) fn new(body: Body, watchdog: Option<Duration>, request: InFlight) -> Self {
         let codec = AnyDelimiterCodec::new_with_max_length(b"\r\n".into(), Vec::new(), MAX_LINE);
         Self {
             lines: FramedRead::new(StreamReader::new(body), codec),
@@ -103,18 +63,18 @@ impl Stream {
             empty_events: 0,
             answer_bytes: 0,
             timer: Box::pin(sleep(Duration::ZERO)),
-            slot,
+            request,
         }
     }
 
     /// A body that comes from no server, and so holds no slot.
     pub fn detached(body: Body) -> Self {
-        Self::new(body, None, Occupied::new(&Arc::default()))
+        Self::new(body, None, Requests::default().begin())
     }
 
     /// A reply that was not streamed. It arrived whole, so it needs no finish reason.
-    pub(super) fn whole(reply: &Value, slot: Occupied) -> Result<Self, Failure> {
-        let mut stream = Self::new(futures_util::stream::empty().boxed(), None, slot);
+    pub(super) fn whole(reply: &Value, request: InFlight) -> Result<Self, Failure> {
+        let mut stream = Self::new(futures_util::stream::empty().boxed(), None, request);
         let known = ["choices", "content", "timings", "error"]
             .iter()
             .any(|key| reply.get(key).is_some());
@@ -148,7 +108,7 @@ impl Stream {
                 // Only a finish reason shows that an answer is whole. After one, nothing can spoil it.
                 Err(failure) => {
                     let finish = self.received.finish.clone().ok_or(failure)?;
-                    self.slot.finish();
+                    self.request.finish();
                     let usage = self.received.usage;
                     return Ok(Piece::Done { finish, usage });
                 }

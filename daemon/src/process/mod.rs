@@ -26,13 +26,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    agent::work::Services,
+    agent::Services,
     api::{
         gateway::Gateway,
         grpc::{About, Api},
     },
     files::path::create_private,
     log::now_ms,
+    models::Models,
     project::Vaults,
     session::Sessions,
     store::Store,
@@ -63,9 +64,10 @@ pub fn run(detached: bool) -> Result<()> {
         let _ = rustix::process::setsid();
     }
     logs::start(detached.then_some(&*paths.logs))?;
+    let store = Arc::new(Store::open(&paths.data)?);
     let services = Services {
-        store: Arc::new(Store::open(&paths.data)?),
-        backends: Arc::default(),
+        models: Arc::new(Models::new(store.clone())),
+        store,
         tools: Tools::new(&paths),
         vaults: Vaults::new(&paths),
         paths,
@@ -91,7 +93,7 @@ async fn serve(services: Arc<Services>, socket: Socket, detached: bool) -> Resul
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let sessions = Sessions::new(services.clone());
-    let gateway = Gateway::new(services.backends.clone());
+    let gateway = Gateway::new(services.models.clone());
     if let Some(error) = gateway.refresh().await.error {
         tracing::warn!(error, "the gateway is off");
     }

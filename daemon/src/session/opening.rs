@@ -6,13 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{Session, Sessions};
+use super::{handle::Session, registry::Sessions};
 use crate::{
-    agent::work::Services,
     config::{Environment, McpServer, Settings},
     core::{choice::Choice, error::Error},
     files::path::repository,
-    models::resolve::{Route, Unrouted},
+    models::Unresolved,
     store::Row,
 };
 
@@ -31,41 +30,41 @@ impl Sessions {
     pub async fn open_or_create(
         self: &Arc<Self>,
         opening: Opening,
-    ) -> Result<(Arc<Session>, Settings), Unrouted> {
+    ) -> Result<(Arc<Session>, Settings), Unresolved> {
         let existing = opening.name.as_deref().map(|name| self.open(name));
         let session = match existing {
             Some(Ok(session)) => session,
             None | Some(Err(Error::NotFound(_))) => self.create_for(&opening).await?,
             Some(Err(error)) => return Err(error.into()),
         };
-        let elsewhere = check_directory(&session.workspace.log.status().row, &opening.directory)?;
-        session.workspace.recollection().mcp.extend(opening.mcp);
+        let elsewhere = check_directory(&session.log().status().row, &opening.directory)?;
+        session.workspace().add_mcp_servers(opening.mcp);
         session
             .choose(&opening.environment, &opening.choice)
             .await?;
-        let mut settings = session.workspace.settings(&opening.environment)?;
+        let mut settings = session.workspace().settings(&opening.environment)?;
         // The caller shows them, so the first turn need not.
-        session.workspace.unheard(settings.warnings.iter().cloned());
+        session
+            .workspace()
+            .new_warnings(settings.warnings.iter().cloned());
         settings.warnings.extend(elsewhere);
         Ok((session, settings))
     }
 
-    async fn create_for(self: &Arc<Self>, opening: &Opening) -> Result<Arc<Session>, Unrouted> {
+    async fn create_for(self: &Arc<Self>, opening: &Opening) -> Result<Arc<Session>, Unresolved> {
         let Opening {
             name, directory, ..
         } = opening;
-        let Services {
-            backends, store, ..
-        } = &*self.services;
+        let models = &self.services.models;
         let settings = self
             .services
             .settings(&opening.environment, directory, &opening.choice)?;
         let mut model = settings.model.clone();
         if model.is_none() || opening.remember {
-            match Route::find(backends, store, &settings, None).await {
-                Ok(route) if opening.remember => route.remember(store)?,
-                Ok(route) => model = Some(route.model),
-                Err(several @ Unrouted::Several(_)) => return Err(several),
+            match models.resolve(&Arc::new(settings), None).await {
+                Ok(found) if opening.remember => models.remember(&found)?,
+                Ok(found) => model = Some(found.name().into()),
+                Err(several @ Unresolved::Several(_)) => return Err(several),
                 // The server may be up by the first question.
                 Err(_) => {}
             }
@@ -76,9 +75,11 @@ impl Sessions {
             (created, _) => created?,
         };
         session
-            .workspace
-            .log
-            .expect(&model.unwrap_or_default(), None);
+            .write(|log| {
+                log.expect(&model.unwrap_or_default(), None);
+                Ok(())
+            })
+            .await?;
         Ok(session)
     }
 }

@@ -7,20 +7,17 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use tokio::{
-    sync::mpsc,
-    task::{JoinHandle, block_in_place},
-};
+use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::CancellationToken;
 
-use super::{Session, Task};
+use super::handle::Session;
 use crate::{
-    agent::work::{Services, Workspace},
+    agent::{Agent, Services},
     core::{
         error::{Error, Result},
         event::{Event, Outcome},
     },
-    log::{Log, Status, now_ms},
+    log::{Status, now_ms},
     store::{Found, Row},
 };
 
@@ -71,47 +68,44 @@ impl Sessions {
         count: Option<usize>,
     ) -> Result<Arc<Session>> {
         let source = self.open(source)?;
-        let log = &source.workspace.log;
+        let log = source.log();
         let row = log.status().row.clone();
-        let last = log.read(|state| {
-            let turns = &state.turns;
-            match (count, &turns.running) {
-                (Some(count), _) => turns
-                    .finished
-                    .get(count - 1)
-                    .map(|&(_, end)| end)
-                    .ok_or_else(|| {
-                        let had = turns.finished.len();
-                        Error::Invalid(format!("{} has only {had} finished turns", row.name))
-                    }),
-                (None, Some(running)) => Ok(running.since - 1),
-                (None, None) => Ok(row.digest.last_event),
-            }
+        let last = count.map_or(Some(log.last_settled_event()), |count| {
+            log.end_of_turns(count)
+        });
+        let last = last.ok_or_else(|| {
+            let had = log.finished_turns();
+            Error::Invalid(format!("{} has only {had} finished turns", row.name))
         })?;
         let fork = self.add(name, &row.directory, Some((row.key, last)))?;
-        let copy = &fork.workspace.log;
-        for (turn, _) in copy.read(|state| state.turns.queue.clone()) {
-            copy.end_turn(turn, Outcome::Withdrawn, "left with the original".into())?;
-        }
-        copy.append_to(0, Event::Forked)?;
+        fork.write(|copy| {
+            for (turn, _) in copy.queue() {
+                copy.end_turn(turn, Outcome::Withdrawn, "left with the original".into())?;
+            }
+            copy.append_to(0, Event::Forked).map(drop)
+        })
+        .await?;
+        let copy = fork.log();
         self.services
             .tools
-            .fork(&row.id, &copy.id)
+            .fork(&row.id, copy.id())
             .map_err(|error| Error::Storage(error.to_string()))?;
-        let sources = copy.read(|state| state.turns.changes.sources());
+        let sources = copy.all_changes();
         let shared = source
-            .workspace
-            .checkpoints
-            .share(sources, copy.id.clone())
+            .workspace()
+            .checkpoints()
+            .share(sources, copy.id().into())
             .await;
         shared
             .map_err(|error| Error::Storage(format!("the fork has no checkpoints: {error:#}")))?;
         Ok(fork)
     }
 
-    pub fn rename(self: &Arc<Self>, session: &str, name: &str) -> Result<()> {
-        check_name(name)?;
-        self.open(session)?.workspace.log.rename(name)
+    pub async fn rename(self: &Arc<Self>, session: &str, name: String) -> Result<()> {
+        check_name(&name)?;
+        self.open(session)?
+            .write(move |log| log.rename(&name))
+            .await
     }
 
     /// Returns the id that it had.
@@ -134,7 +128,7 @@ impl Sessions {
             let entry = self.lock().remove(&row.key);
             if let Some(Loaded { session, .. }) = &entry {
                 let removed = Error::NotFound(format!("the session {} was removed", row.name));
-                session.workspace.log.close(removed);
+                session.log().close(removed);
             }
             let deleted = store.delete_session(row.key);
             Ok((row, entry, deleted))
@@ -155,7 +149,7 @@ impl Sessions {
     /// The status of a stored session, without loading it.
     pub fn status(&self, row: Row) -> Arc<Status> {
         let loaded = self.lock();
-        let log = loaded.get(&row.key).map(|it| &it.session.workspace.log);
+        let log = loaded.get(&row.key).map(|it| it.session.log());
         match log.filter(|log| log.closed().is_none()) {
             Some(log) => log.status(),
             None => Arc::new(Status::stored(row)),
@@ -189,7 +183,7 @@ impl Sessions {
     /// How many are in memory, and how many of those are busy.
     pub fn counts(&self) -> (usize, usize) {
         let loaded = self.lock();
-        let logs = loaded.values().map(|it| &it.session.workspace.log);
+        let logs = loaded.values().map(|it| it.session.log());
         let busy = logs.filter(|it| it.closed().is_none() && it.status().is_busy());
         (loaded.len(), busy.count())
     }
@@ -232,7 +226,7 @@ impl Sessions {
 
     fn in_memory(&self, key: i64) -> Option<Arc<Session>> {
         let session = self.lock().get(&key).map(|it| it.session.clone());
-        session.filter(|session| session.workspace.log.closed().is_none())
+        session.filter(|session| session.log().closed().is_none())
     }
 
     fn load(self: &Arc<Self>, row: Row) -> Result<Arc<Session>> {
@@ -243,17 +237,9 @@ impl Sessions {
         if let Some(session) = self.in_memory(key) {
             return Ok(session);
         }
-        let log = Log::load(self.services.store.clone(), row)?;
-        let workspace = Arc::new(Workspace::new(self.services.clone(), log));
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let sessions = self.clone();
-        let unload = move || sessions.unload(key);
-        let task =
-            tokio::spawn(Task::new(workspace.clone()).run(inbox, self.shutdown.clone(), unload));
-        let session = Arc::new(Session {
-            workspace,
-            commands,
-        });
+        let (session, task) = Session::new(Agent::load(&self.services, row)?);
+        let (session, sessions) = (Arc::new(session), self.clone());
+        let task = tokio::spawn(task.run(self.shutdown.clone(), move || sessions.unload(key)));
         let entry = Loaded {
             session: session.clone(),
             task,
@@ -266,12 +252,12 @@ impl Sessions {
     fn unload(&self, key: i64) {
         let mut loaded = self.lock();
         let unused = |it: &Loaded| {
-            Arc::strong_count(&it.session) == 1 && !it.session.workspace.toolbox.is_watching()
+            Arc::strong_count(&it.session) == 1 && !it.session.workspace().toolbox().is_watching()
         };
         if loaded.get(&key).is_some_and(unused)
             && let Some(Loaded { session, .. }) = loaded.remove(&key)
         {
-            session.workspace.log.close(Error::stopping());
+            session.log().close(Error::stopping());
         }
     }
 

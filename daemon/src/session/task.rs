@@ -1,4 +1,4 @@
-//! The task that owns a session. It does one job at a time: a turn, an errand or idle work.
+//! The task that owns a session. It does one job at a time: a turn, maintenance or idle work.
 
 use std::{collections::HashMap, future, sync::Arc, time::Duration};
 
@@ -7,20 +7,20 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::sleep,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     agent::{
-        idle::{self, Wish},
+        Agent,
+        idle::{self, Hint},
         turn::{self, Asker},
-        work::Workspace,
     },
     config::Environment,
     core::{
         error::{Error, Result},
         event::{Event, Outcome, Question, Verdict},
     },
-    log::Log,
+    log::Writer,
 };
 
 const MAX_QUEUE: usize = 100;
@@ -30,12 +30,14 @@ const LINGER: Duration = Duration::from_secs(60);
 pub type Command = Box<dyn FnOnce(&mut Task) + Send>;
 
 pub struct Task {
-    workspace: Arc<Workspace>,
-    /// Who asked each queued question. A held one has nobody.
+    agent: Arc<Agent>,
+    commands: mpsc::UnboundedReceiver<Command>,
+    /// Who asked each queued question. A question from before a restart has no asker until a client
+    /// confirms it.
     askers: HashMap<u64, Asker>,
     job: Option<Job>,
-    /// Idle work that waits for the job to end.
-    wish: Option<Wish>,
+    /// For the idle work that follows the present job.
+    hint: Option<Hint>,
 }
 
 struct Job {
@@ -47,86 +49,86 @@ enum JobKind {
     Turn {
         number: u64,
         stop: Option<oneshot::Sender<Outcome>>,
+        /// Tells those who cancelled the turn that it has ended.
+        ended: DropGuard,
         environment: Environment,
     },
-    /// Something that a client waits for, and that must not overlap a turn.
-    Errand {
+    /// A compaction, switch or undo, which a client waits for and which must not overlap a turn.
+    Maintenance {
         environment: Environment,
-        can_stop: bool,
+        stoppable: Stoppable,
     },
-    Idle(watch::Sender<Wish>),
+    Idle(watch::Sender<Hint>),
+}
+
+/// Whether a cancel, a shutdown or the client's leaving may stop maintenance half-way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stoppable {
+    Yes,
+    No,
 }
 
 impl Task {
-    pub fn new(workspace: Arc<Workspace>) -> Self {
+    pub fn new(agent: Agent, commands: mpsc::UnboundedReceiver<Command>) -> Self {
         Self {
-            workspace,
+            agent: Arc::new(agent),
+            commands,
             askers: HashMap::new(),
             job: None,
-            wish: None,
+            hint: None,
         }
     }
 
     /// `unload` is called when the session has long been idle, and closes the log if it may go.
-    pub async fn run(
-        mut self,
-        mut commands: mpsc::UnboundedReceiver<Command>,
-        shutdown: CancellationToken,
-        unload: impl Fn(),
-    ) {
-        let log = self.workspace.log.clone();
+    pub async fn run(mut self, shutdown: CancellationToken, unload: impl Fn()) {
+        let log = Arc::clone(self.log());
         loop {
             let is_free = self.job.is_none();
-            log.show_working(!is_free);
+            log.presence().show_working(!is_free);
             tokio::select! {
                 biased;
                 () = log.closing() => return,
                 () = shutdown.cancelled() => break,
                 // First, so that a new turn has begun before the next command can cancel it.
                 () = finish(&mut self.job) => self.job_ended(),
-                Some(command) = commands.recv() => command(&mut self),
+                Some(command) = self.commands.recv() => command(&mut self),
                 () = sleep(LINGER), if is_free => {
                     // A failure closes the log, which ends this loop.
-                    _ = self.workspace.warn_of_guarded_changes();
+                    _ = self.agent.warn_of_guarded_changes();
                     unload();
                 }
             }
         }
-        let kind = self.job.as_ref().map(|job| &job.kind);
         let must_finish = matches!(
-            kind,
-            Some(JobKind::Errand {
-                can_stop: false,
+            self.job_kind(),
+            Some(JobKind::Maintenance {
+                stoppable: Stoppable::No,
                 ..
             })
         );
-        if must_finish || self.stop_turn(Outcome::Interrupted) {
+        if must_finish || self.stop_turn(Outcome::Interrupted).is_some() {
             finish(&mut self.job).await;
         }
     }
 
-    pub fn log(&self) -> &Log {
-        &self.workspace.log
+    pub fn agent(&self) -> &Arc<Agent> {
+        &self.agent
     }
 
     pub fn ask(&mut self, mut question: Question, steer: bool, asker: Asker) -> Result<u64> {
-        let (known, waiting, running) = self.log().read(|state| {
-            let turns = &state.turns;
-            let known = question
-                .key
-                .as_ref()
-                .and_then(|key| turns.turn_with_key(key));
-            (known, turns.queue.len(), turns.running_turn())
-        });
-        if let Some(turn) = known {
+        if let Some(turn) = question
+            .key
+            .as_ref()
+            .and_then(|key| self.log().turn_with_key(key))
+        {
             return Ok(turn);
         }
-        if waiting >= MAX_QUEUE {
+        if self.log().queue().len() >= MAX_QUEUE {
             return Err(Error::Full(format!(
                 "{MAX_QUEUE} questions are waiting already"
             )));
         }
-        question.steers = running.filter(|_| steer);
+        question.steers = self.log().running_turn().filter(|_| steer);
         let turn = self.log().append(Event::Queued(Arc::new(question)))?;
         self.askers.insert(turn, asker);
         self.start_turn();
@@ -134,23 +136,22 @@ impl Task {
     }
 
     pub fn confirm(&mut self, turn: Option<u64>, asker: &Asker) -> Result<()> {
-        let released = self.log().release(turn);
-        if let (Some(turn), []) = (turn, &released[..]) {
+        let confirmed = self.log().confirm(turn);
+        if let (Some(turn), []) = (turn, &confirmed[..]) {
             return Err(Error::NotFound(format!(
                 "turn {turn} does not wait for confirmation"
             )));
         }
         self.askers
-            .extend(released.into_iter().map(|turn| (turn, asker.clone())));
+            .extend(confirmed.into_iter().map(|turn| (turn, asker.clone())));
         self.start_turn();
         Ok(())
     }
 
     pub fn approve(&mut self, approval: u64, verdict: Verdict) -> Result<()> {
-        let status = self.log().status();
-        if status.approval != Some(approval) {
+        if self.log().waiting_approval() != Some(approval) {
             return Err(match approval {
-                1.. if approval <= status.row.digest.last_event => {
+                1.. if approval <= self.log().last_event() => {
                     Error::Blocked("that approval no longer waits for an answer".into())
                 }
                 _ => Error::NotFound(format!("there is no approval {approval}")),
@@ -161,46 +162,52 @@ impl Task {
             .map(drop)
     }
 
-    /// Without a turn it stops whatever a client is waiting for.
-    pub fn cancel(&mut self, turn: Option<u64>) -> Result<bool> {
-        match (self.job.as_ref().map(|job| &job.kind), turn) {
+    /// Without a turn it stops whatever a client is waiting for. If there was something to stop, the
+    /// token says when it has.
+    pub fn cancel(&mut self, turn: Option<u64>) -> Result<Option<CancellationToken>> {
+        match (self.job_kind(), turn) {
             (Some(JobKind::Turn { number, .. }), _) if turn.is_none_or(|turn| turn == *number) => {
-                Ok(self.stop_turn(Outcome::Cancelled))
+                return Ok(self.stop_turn(Outcome::Cancelled));
             }
-            (Some(JobKind::Errand { can_stop: true, .. }), None) => {
-                self.job_ended();
-                Ok(true)
-            }
-            (_, Some(turn)) if self.log().read(|state| state.turns.is_queued(turn)) => {
+            (
+                Some(JobKind::Maintenance {
+                    stoppable: Stoppable::Yes,
+                    ..
+                }),
+                None,
+            ) => self.job_ended(),
+            (_, Some(turn)) if self.log().queue().iter().any(|(queued, _)| *queued == turn) => {
                 self.askers.remove(&turn);
                 self.log()
                     .end_turn(turn, Outcome::Withdrawn, "withdrawn".into())?;
-                Ok(true)
             }
-            _ => Ok(false),
+            _ => return Ok(None),
         }
+        let stopped = CancellationToken::new();
+        stopped.cancel();
+        Ok(Some(stopped))
     }
 
-    pub fn wish(&mut self, wish: Wish) {
-        match self.job.as_ref().map(|job| &job.kind) {
-            Some(JobKind::Idle(wishes)) => drop(wishes.send_replace(wish)),
-            Some(_) => self.wish = Some(wish),
+    pub fn work_idly(&mut self, hint: Hint) {
+        match self.job_kind() {
+            Some(JobKind::Idle(hints)) => drop(hints.send_replace(hint)),
+            Some(_) => self.hint = Some(hint),
             None => {
                 // Before the client that asked for it has its reply.
-                self.log().show_working(true);
-                let (sender, wishes) = watch::channel(wish);
+                self.log().presence().show_working(true);
+                let (sender, hints) = watch::channel(hint);
                 self.job = Some(Job {
                     kind: JobKind::Idle(sender),
-                    future: idle::run(self.workspace.clone(), wishes).boxed(),
+                    future: idle::run(self.agent.clone(), hints).boxed(),
                 });
             }
         }
     }
 
-    pub fn start_errand(
+    pub fn start_maintenance(
         &mut self,
         environment: Environment,
-        can_stop: bool,
+        stoppable: Stoppable,
         future: BoxFuture<'static, ()>,
     ) -> Result<()> {
         if !self.can_start() {
@@ -208,26 +215,32 @@ impl Task {
                 "the session is busy: wait, or run `mm cancel`".into(),
             ));
         }
-        let kind = JobKind::Errand {
+        let kind = JobKind::Maintenance {
             environment,
-            can_stop,
+            stoppable,
         };
         self.job = Some(Job { kind, future });
         Ok(())
     }
 
+    fn log(&self) -> &Writer {
+        self.agent.log()
+    }
+
+    fn job_kind(&self) -> Option<&JobKind> {
+        self.job.as_ref().map(|job| &job.kind)
+    }
+
     /// Idle work gives way to anything.
     fn can_start(&self) -> bool {
-        self.job
-            .as_ref()
-            .is_none_or(|job| matches!(job.kind, JobKind::Idle(_)))
+        matches!(self.job_kind(), None | Some(JobKind::Idle(_)))
     }
 
     fn start_turn(&mut self) {
         if !self.can_start() {
             return;
         }
-        let queue = self.log().read(|state| state.turns.queue.clone());
+        let queue = self.log().queue();
         // Those that steered the last turn have left the queue.
         self.askers
             .retain(|turn, _| queue.iter().any(|(queued, _)| queued == turn));
@@ -241,59 +254,61 @@ impl Task {
         let kind = JobKind::Turn {
             number,
             stop: Some(stop),
+            ended: CancellationToken::new().drop_guard(),
             environment: asker.environment.clone(),
         };
-        let workspace = self.workspace.clone();
+        let agent = self.agent.clone();
         let future = async move {
             let stopped = stopped.map(|outcome| outcome.unwrap_or(Outcome::Interrupted));
             // Only storage can fail here, and the log has then told every client.
-            let _ = turn::run(&workspace, (number, &question), &asker, stopped).await;
+            let _ = turn::run(&agent, (number, &question), &asker, stopped).await;
         };
-        self.wish = None;
+        self.hint = None;
         self.job = Some(Job {
             kind,
             future: future.boxed(),
         });
     }
 
-    fn stop_turn(&mut self, outcome: Outcome) -> bool {
-        let Some(JobKind::Turn { stop, .. }) = self.job.as_mut().map(|job| &mut job.kind) else {
-            return false;
+    fn stop_turn(&mut self, outcome: Outcome) -> Option<CancellationToken> {
+        let Some(JobKind::Turn { stop, ended, .. }) = self.job.as_mut().map(|job| &mut job.kind)
+        else {
+            return None;
         };
         if let Some(stop) = stop.take() {
             let _ = stop.send(outcome);
         }
-        true
+        Some(ended.token().clone())
     }
 
     fn job_ended(&mut self) {
         let environment = match self.job.take().map(|job| job.kind) {
-            Some(JobKind::Turn { environment, .. } | JobKind::Errand { environment, .. }) => {
+            Some(JobKind::Turn { environment, .. } | JobKind::Maintenance { environment, .. }) => {
                 environment
             }
             _ => return,
         };
         self.start_turn();
         if self.job.is_none()
-            && let Some(wish) = self.wish_after(&environment)
+            && let Some(hint) = self.hint_after(&environment)
         {
-            self.wish(wish);
+            self.work_idly(hint);
         }
     }
 
-    fn wish_after(&mut self, environment: &Environment) -> Option<Wish> {
-        let earlier = self.wish.take();
+    fn hint_after(&mut self, environment: &Environment) -> Option<Hint> {
+        let earlier = self.hint.take();
         // Loaded anew, since the job may have changed the model.
         let environment = earlier
             .as_ref()
-            .map_or(environment, |wish| &wish.settings.environment);
-        let mut settings = self.workspace.settings(environment).ok()?;
-        if let Some(asked) = self.log().read(|state| state.turns.last_question.clone()) {
+            .map_or(environment, |hint| &hint.settings.environment);
+        let mut settings = self.agent.workspace().settings(environment).ok()?;
+        if let Some(asked) = self.log().last_question() {
             settings.adopt(asked.mode, asked.think());
         }
-        Some(Wish {
+        Some(Hint {
             settings: Arc::new(settings),
-            draft: earlier.and_then(|wish| wish.draft),
+            draft: earlier.and_then(|hint| hint.draft),
         })
     }
 }

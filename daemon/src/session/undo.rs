@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Session;
+use super::{handle::Session, task::Stoppable};
 use crate::{
-    agent::{turn::record_changes, work::Workspace},
+    agent::Agent,
     config::Environment,
     core::{
         clip::some_names,
@@ -22,13 +22,13 @@ enum Direction {
 
 impl Session {
     pub async fn undo(&self, environment: &Environment) -> Result<Undone> {
-        let undoing = reverse(self.workspace.clone(), environment.clone(), Direction::Undo);
-        self.errand_to_its_end(environment, undoing).await
+        let undo = |agent, environment| reverse(agent, environment, Direction::Undo);
+        self.maintain(environment, Stoppable::No, undo).await
     }
 
     pub async fn redo(&self, environment: &Environment) -> Result<Undone> {
-        let redoing = reverse(self.workspace.clone(), environment.clone(), Direction::Redo);
-        self.errand_to_its_end(environment, redoing).await
+        let redo = |agent, environment| reverse(agent, environment, Direction::Redo);
+        self.maintain(environment, Stoppable::No, redo).await
     }
 
     /// Without a turn, of the one that undo would take back.
@@ -38,27 +38,23 @@ impl Session {
         turn: Option<u64>,
         as_patch: bool,
     ) -> Result<Vec<u8>> {
-        let (workspace, caller) = (self.workspace.clone(), environment.clone());
-        let log = &self.workspace.log;
-        let status = log.status();
-        if let Some(turn) = turn.filter(|&turn| turn > status.row.digest.last_event) {
+        let log = self.log();
+        if let Some(turn) = turn.filter(|&turn| turn > log.last_event()) {
             return Err(Error::NotFound(format!("there is no turn {turn}")));
         }
-        if !status.is_busy() && log.read(|state| state.turns.changes.open_call.is_some()) {
-            let recording = async move { record_changes(&workspace, &caller).await };
-            self.errand_to_its_end(environment, recording).await?;
+        if log.running_turn().is_none() && log.unrecorded_call().is_some() {
+            self.maintain(environment, Stoppable::No, async |agent, environment| {
+                agent.record_changes(&environment).await
+            })
+            .await?;
         }
-        let sources = log.read(|state| {
-            let changes = &state.turns.changes;
-            let turn = turn.or(changes.done.last().map(|step| step.turn))?;
-            changes.by_turn.get(&turn).cloned()
-        });
-        let Some(sources) = sources else {
+        let turn = turn.or_else(|| Some(log.step_to_undo()?.turn));
+        let Some(sources) = turn.and_then(|turn| log.changes_of(turn)) else {
             return Ok(Vec::new());
         };
         let diff = self
-            .workspace
-            .checkpoints
+            .workspace()
+            .checkpoints()
             .diff(sources, as_patch, environment)
             .await;
         diff.map_err(|error| Error::Blocked(format!("cannot show the changes: {error:#}")))
@@ -66,18 +62,22 @@ impl Session {
 }
 
 async fn reverse(
-    workspace: Arc<Workspace>,
+    agent: Arc<Agent>,
     environment: Environment,
     direction: Direction,
 ) -> Result<Undone> {
-    let log = &workspace.log;
-    record_changes(&workspace, &environment).await?;
-    let (verb, step) = log.read(|state| match direction {
-        Direction::Undo => ("undo", state.turns.changes.done.last().cloned()),
-        Direction::Redo => ("redo", state.turns.changes.undone.last().cloned()),
-    });
+    let log = agent.log();
+    agent.record_changes(&environment).await?;
+    let (verb, step) = match direction {
+        Direction::Undo => ("undo", log.step_to_undo()),
+        Direction::Redo => ("redo", log.step_to_redo()),
+    };
     let step = step.ok_or_else(|| Error::Blocked(format!("there is nothing to {verb}")))?;
-    let reversed = workspace.checkpoints.reverse(step, &environment).await;
+    let reversed = agent
+        .workspace()
+        .checkpoints()
+        .reverse(step, &environment)
+        .await;
     let mut undone = reversed.map_err(|error| {
         Error::Blocked(format!(
             "cannot {verb}: {error:#}. No file is half written: {verb} again to finish"

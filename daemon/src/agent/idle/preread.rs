@@ -10,16 +10,16 @@ use std::{
 
 use tokio::time::sleep;
 
-use super::take_server;
+use super::policy;
 use crate::{
-    agent::work::{Belief, Read, Work},
+    agent::worker::Agent,
     core::{
         chat::{Prompt, Usage},
         context::slices,
         error::{Error, Result},
     },
-    log::ActivityKind,
-    models::Failure,
+    log::{ActivityKind, Showing},
+    models::{Cached, Failure, Lease, Model, Priority, Read},
 };
 
 const SLICE_SECONDS: f64 = 0.25;
@@ -33,7 +33,9 @@ const STALLED: Duration = Duration::from_secs(60);
 const MARKER: &str = "\u{1}mm-question\u{1}";
 
 /// The prompt up to where the question, or the rest of the draft, will go.
-struct Target {
+struct Target<'a> {
+    agent: &'a Agent,
+    model: &'a Model,
     prompt: Prompt,
     /// The same as the template renders it, where the server offers that.
     text: Option<Arc<str>>,
@@ -55,70 +57,72 @@ enum Yields {
 }
 
 /// `draft` is `None` if nobody is typing. Then it only makes up for a rewritten history.
-pub async fn run(work: &Work, draft: Option<String>, compacted: bool) -> Result<()> {
-    let belief = work.belief();
-    let held_turn = matches!(belief, Belief::Holds(_));
-    let rewritten = work.log().read(|state| {
-        let conversation = &state.conversation;
-        let reasoned = slices::droppable_reasoning(&conversation.prompt().messages).is_some();
-        reasoned || conversation.gauge().last_count().is_none()
-    });
-    if draft.is_none() && !(compacted || rewritten) {
+pub(super) async fn run(
+    agent: &Agent,
+    model: &Model,
+    draft: Option<String>,
+    compacted: bool,
+) -> Result<()> {
+    let (workspace, log) = (agent.workspace(), agent.log());
+    let reasoned = slices::droppable_reasoning(&log.conversation().prompt().messages).is_some();
+    if draft.is_none() && !(compacted || reasoned || log.gauge().last_count().is_none()) {
         return Ok(());
     }
-    let draft = draft.unwrap_or_default();
-    let Some(target) = Target::new(work, &draft).await? else {
-        return Ok(());
+    let shareable = |draft: &String| !draft.is_empty() && policy::against_drafts(model).is_none();
+    let draft = draft.filter(shareable).unwrap_or_default();
+    let conversation = workspace.next_conversation(model).await?;
+    let (facts, _) = workspace.facts(model.settings());
+    let opening = conversation.preface(facts, workspace.budget()).0 + &draft;
+    let ending_in = |end| {
+        conversation
+            .clone()
+            .with_question(format!("{opening}{end}"))
     };
-    let usage = match target.start(work, belief).await? {
+    let asked = ending_in(if draft.is_empty() { "." } else { "" });
+    let (prompt, tokens) = (asked.prompt(), asked.tokens());
+    if model.budget().is_some_and(|budget| tokens > budget.limit()) {
+        return Ok(());
+    }
+
+    let lease = agent.acquire(model, Priority::Idle).await?;
+    let mut text = None;
+    if lease.probe().exact && !prompt.messages.iter().any(|message| message.has_images()) {
+        let rendered = lease
+            .render(&lease.request(&ending_in(MARKER).prompt()))
+            .await
+            .ok();
+        text = rendered.and_then(|text| Some(text[..text.rfind(MARKER)?].into()));
+    }
+    let target = Target {
+        agent,
+        model,
+        prompt,
+        text,
+        tokens,
+    };
+    let cached = workspace.cached_on(&lease);
+    let held_turn = matches!(cached, Cached::Holds(_));
+    let start = target.start(&lease, cached).await?;
+    drop(lease);
+
+    let usage = match start {
         Start::At(start) if target.len().saturating_sub(start) < NEGLIGIBLE_BYTES => return Ok(()),
-        Start::At(start) => target.read_in_slices(work, start).await?,
+        Start::At(start) => target.read_in_slices(start).await?,
         Start::Unsure => {
-            let usage = target.read_whole(work).await?;
-            if held_turn
-                && usage
-                    .read_tokens()
-                    .is_some_and(|read| f64::from(read) > SMALLEST_SLICE)
-            {
-                work.workspace.recollection().warmth.drops_reasoning = true;
-            }
+            let usage = target.read_whole().await?;
+            let read = usage.read_tokens().map_or(0.0, f64::from);
+            model
+                .learn_habit(|habits| habits.drops_reasoning |= held_turn && read > SMALLEST_SLICE);
             usage
         }
     };
     if let Some(tokens) = usage.prompt_tokens.filter(|_| draft.is_empty()) {
-        work.log().counted_ahead(tokens);
+        log.counted_ahead(tokens);
     }
     Ok(())
 }
 
-impl Target {
-    /// `None` if it would not fit the window.
-    async fn new(work: &Work, draft: &str) -> Result<Option<Self>> {
-        let conversation = work.conversation().await?;
-        let (facts, _) = work.workspace.facts(&work.settings);
-        let opening = conversation.preface(facts, work.workspace.budget()).0 + draft;
-        let ending_in = |end| {
-            conversation
-                .clone()
-                .with_question(format!("{opening}{end}"))
-        };
-        let asked = ending_in(if draft.is_empty() { "." } else { "" });
-        let (prompt, tokens) = (asked.prompt(), asked.tokens());
-        if work.budget().is_some_and(|budget| tokens > budget.limit()) {
-            return Ok(None);
-        }
-        let mut text = None;
-        if work.probe.exact && !prompt.messages.iter().any(|message| message.has_images()) {
-            let rendered = render(work, &ending_in(MARKER).prompt()).await.ok();
-            text = rendered.and_then(|text| Some(text[..text.rfind(MARKER)?].into()));
-        }
-        Ok(Some(Self {
-            prompt,
-            text,
-            tokens,
-        }))
-    }
-
+impl Target<'_> {
     fn len(&self) -> usize {
         match &self.text {
             Some(text) => text.len(),
@@ -126,32 +130,34 @@ impl Target {
         }
     }
 
-    async fn start(&self, work: &Work, belief: Belief) -> Result<Start> {
+    async fn start(&self, lease: &Lease, cached: Cached) -> Result<Start> {
         let is_first = self.prompt.messages.len() <= 2;
-        let shared = match (belief, &self.text) {
-            (Belief::Holds(Read::Text(read)), Some(text)) => {
+        let shared = match (cached, &self.text) {
+            (Cached::Holds(Read::Text(read)), Some(text)) => {
                 return Ok(Start::At(slices::common_prefix(&read, text)));
             }
-            (Belief::Holds(Read::Messages(read)), _) => match self.shared_with(work, &read) {
+            (Cached::Holds(Read::Messages(read)), _) => match self.shared_with(&read) {
                 Some(shared) => shared,
                 None => return Ok(Start::Unsure),
             },
             // Sessions share their system prompt and tools.
-            (Belief::Displaced, _) if is_first => slices::length(&self.prompt.messages[..1]),
-            (Belief::Unknown, _) if is_first => 0,
-            (Belief::Lost, _) => 0,
-            (Belief::Displaced, _) if !work.route.server.provider().keeps_prompts => 0,
+            (Cached::Displaced, _) if is_first => slices::length(&self.prompt.messages[..1]),
+            (Cached::Unknown, _) if is_first => 0,
+            (Cached::Lost, _) => 0,
+            (Cached::Displaced, _) if !lease.server().provider().keeps_prompts => 0,
             _ => return Ok(Start::Unsure),
         };
         let Some(text) = self.text.as_ref().filter(|_| shared > 0) else {
             return Ok(Start::At(shared));
         };
-        let rendered = render(work, &slices::prefix(&self.prompt, shared)).await?;
+        let prefix = slices::prefix(&self.prompt, shared);
+        let rendered = lease.render(&lease.request(&prefix)).await;
+        let rendered = rendered.map_err(|failure| unavailable(&failure))?;
         Ok(Start::At(slices::common_prefix(&rendered, text)))
     }
 
     /// How much of the target a server that read this prompt still has, in bytes of messages.
-    fn shared_with(&self, work: &Work, read: &Prompt) -> Option<usize> {
+    fn shared_with(&self, read: &Prompt) -> Option<usize> {
         if read.tools != self.prompt.tools {
             return Some(0);
         }
@@ -161,32 +167,28 @@ impl Target {
         };
         let dropped = match &self.text {
             Some(text) => !text.contains(reasoning.trim()),
-            None if work.workspace.recollection().warmth.drops_reasoning => true,
+            None if self.model.habits().drops_reasoning => true,
             None => return None,
         };
         let before = slices::length(&read.messages[..index]);
         Some(if dropped { shared.min(before) } else { shared })
     }
 
-    async fn read_in_slices(&self, work: &Work, start: usize) -> Result<Usage> {
-        let showing = work
-            .log()
-            .show(ActivityKind::Reading, true, "reading ahead");
-        let mut speed = work
-            .log()
-            .read(|state| state.conversation.gauge().read_speed());
+    async fn read_in_slices(&self, start: usize) -> Result<Usage> {
+        let showing = self.show_reading();
+        let mut speed = self.agent.log().gauge().read_speed();
         let mut tokens_per_byte = f64::from(self.tokens) / self.len() as f64;
         let mut done = start;
         loop {
-            if self.text.is_none() && work.workspace.recollection().warmth.rereads_slices {
-                return self.read_whole(work).await;
+            if self.text.is_none() && self.model.habits().rereads_slices {
+                return self.read_whole().await;
             }
             let tokens = |bytes: usize| (bytes as f64 * tokens_per_byte) as u32;
             showing.progress(tokens(done - start), tokens(self.len() - start), speed);
             let slice = (speed.unwrap_or(0.0) * SLICE_SECONDS).max(SMALLEST_SLICE);
             let end = self.boundary(done + (slice / tokens_per_byte) as usize);
             let sent = Instant::now();
-            let usage = self.read(work, end, Yields::AtItsEnd).await?;
+            let usage = self.read(end, Yields::AtItsEnd).await?;
             if end == self.len() {
                 return Ok(usage);
             }
@@ -197,7 +199,8 @@ impl Target {
                 .map_or_else(|| sent.elapsed().as_secs_f64(), |ms| ms / 1e3);
             // The first slice may have to go back to a checkpoint. Later ones should not.
             if done > start && read > new * 1.5 + SMALLEST_SLICE / 2.0 {
-                work.workspace.recollection().warmth.rereads_slices = true;
+                self.model
+                    .learn_habit(|habits| habits.rereads_slices = true);
             }
             if read >= SMALLEST_SLICE / 2.0 && seconds > 0.0 {
                 speed = Some(read / seconds);
@@ -210,33 +213,35 @@ impl Target {
     }
 
     /// All that is left in one request, which may take long.
-    async fn read_whole(&self, work: &Work) -> Result<Usage> {
-        let _showing = work
-            .log()
-            .show(ActivityKind::Reading, true, "reading ahead");
-        self.read(work, self.len(), Yields::ToOtherSessions).await
+    async fn read_whole(&self) -> Result<Usage> {
+        let _showing = self.show_reading();
+        self.read(self.len(), Yields::ToOtherSessions).await
     }
 
     /// The request runs on even if this future is dropped. Hanging up would free nothing, and a
     /// question sent meanwhile would land on another slot, which has nothing cached.
-    async fn read(&self, work: &Work, end: usize, yields: Yields) -> Result<Usage> {
-        let permit = take_server(work).await?;
-        let (work, read) = (work.clone(), self.up_to(end));
+    async fn read(&self, end: usize, yields: Yields) -> Result<Usage> {
+        let lease = self.agent.acquire(self.model, Priority::Idle).await?;
+        let read = self.up_to(end);
         let reading = tokio::spawn(async move {
             let outstayed = async {
-                permit.wanted().await;
                 // This session's own question needs that very reading.
-                let is_own = work.route.server.queue().touched_last(&work.log().id);
-                if is_own || yields == Yields::AtItsEnd {
-                    sleep(work.settings.watchdog.unwrap_or(STALLED)).await;
+                let by_own_question = lease.wanted().await;
+                if by_own_question || yields == Yields::AtItsEnd {
+                    sleep(lease.settings().watchdog.unwrap_or(STALLED)).await;
                 }
             };
             tokio::select! {
-                usage = send(&work, read) => usage,
-                () = outstayed => Err(super::displaced()),
+                usage = lease.read(read) => usage.map_err(|failure| unavailable(&failure)),
+                () = outstayed => Err(Error::displaced()),
             }
         });
         reading.await.unwrap_or_else(|_| Err(Error::stopping()))
+    }
+
+    fn show_reading(&self) -> Showing<'_> {
+        let presence = self.agent.log().presence();
+        presence.show(ActivityKind::Reading, true, "reading ahead")
     }
 
     /// Leaves no remainder that is too small for a slice of its own.
@@ -254,21 +259,6 @@ impl Target {
             None => Read::Messages(slices::prefix(&self.prompt, end)),
         }
     }
-}
-
-async fn send(work: &Work, read: Read) -> Result<Usage> {
-    let usage = match &read {
-        Read::Text(text) => work.route.server.read_text(&work.route.model, text).await,
-        Read::Messages(prompt) => work.route.server.read_prompt(&work.request(prompt)?).await,
-    };
-    let usage = usage.map_err(|failure| unavailable(&failure))?;
-    work.server_has_read(read);
-    Ok(usage)
-}
-
-async fn render(work: &Work, prompt: &Prompt) -> Result<String> {
-    let rendered = work.route.server.render(&work.request(prompt)?).await;
-    rendered.map_err(|failure| unavailable(&failure))
 }
 
 fn unavailable(failure: &Failure) -> Error {

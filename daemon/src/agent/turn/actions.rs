@@ -1,19 +1,26 @@
 //! Runs the calls of one reply, asking the user where the mode says so.
 
-use std::{future, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::{End, Turn, changes, notify, rut::Depth};
+use super::{
+    end::End,
+    listen::callable_tools,
+    loops::{Looping, Loops},
+    notify,
+};
 use crate::{
+    agent::worker::Agent,
     core::{
         calls::{self, Gathered},
         chat::Content,
         context::notes,
         error::Result,
-        event::{self, Decision, Event, Outcome, Severity, ToolStatus, Verdict},
+        event::{self, Decision, Event, Outcome, Question, Severity, ToolStatus, Verdict},
     },
-    log::ActivityKind,
+    log::{ActivityKind, Writer},
+    models::{Model, Reservation},
     tools::{Action, Approval, Output, Scope},
 };
 
@@ -22,64 +29,101 @@ const SHORTEST_HOLD: Duration = Duration::from_secs(2);
 /// Well below the time that a command may take.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
-impl Turn<'_> {
-    pub(super) async fn run_calls(&mut self, calls: Vec<Gathered>) -> Result<(), End> {
-        let limit = self.work.settings.max_commands;
-        let mut depth = Depth::Free;
+/// The tools' side of one turn.
+pub(super) struct Actions<'a> {
+    agent: &'a Agent,
+    question: &'a Question,
+    can_approve: bool,
+    calls: u32,
+    loops: Loops,
+}
+
+/// One call on its way from the model to its result.
+struct Attempt<'a> {
+    actions: &'a Actions<'a>,
+    model: &'a Model,
+    reservation: &'a mut Option<Reservation>,
+    /// Filled in once the call is understood.
+    shown: event::Action,
+}
+
+impl<'a> Actions<'a> {
+    pub fn new(agent: &'a Agent, question: &'a Question, can_approve: bool) -> Self {
+        Self {
+            agent,
+            question,
+            can_approve,
+            calls: 0,
+            loops: Loops::default(),
+        }
+    }
+
+    /// Gives up the reservation where others should not have to wait.
+    pub async fn run(
+        &mut self,
+        calls: Vec<Gathered>,
+        model: &Model,
+        reservation: &mut Option<Reservation>,
+    ) -> Result<(), End> {
+        let log = self.agent.log();
+        let limit = model.settings().max_commands;
+        let mut looping = Looping::No;
         for gathered in calls {
             if self.calls == limit {
                 let message = format!("stopped after {limit} tool calls, which is `max_commands`");
                 return Err(End::new(Outcome::Limit, message));
             }
             self.calls += 1;
-            let mut action = event::Action::of(&gathered.call);
-            let (status, content) = self.run_call(&gathered, &mut action).await?;
-            depth = self.rut.step(&gathered.call, &content.text);
-            self.log().append(Event::ToolFinished {
+            let mut attempt = Attempt {
+                actions: self,
+                model,
+                reservation,
+                shown: event::Action::of(&gathered.call),
+            };
+            let (status, content) = attempt.run(&gathered).await?;
+            let action = attempt.shown;
+            looping = self.loops.step(&gathered.call, &content.text);
+            log.append(Event::ToolFinished {
                 action,
                 status,
                 content,
             })?;
         }
         let problem = "the model keeps making the same call with the same result";
-        match depth {
-            Depth::Free => {}
-            Depth::Entered => {
-                self.rut.nudged();
-                self.log()
-                    .notice(Severity::Warning, format!("{problem}; reminding it"))?;
-                self.log().append(Event::Nudged(notes::repeated_calls()))?;
+        match looping {
+            Looping::No => {}
+            Looping::Begun => {
+                self.loops.nudged();
+                log.notice(Severity::Warning, format!("{problem}; reminding it"))?;
+                log.append(Event::Nudged(notes::repeated_calls()))?;
             }
-            Depth::Stuck => {
+            Looping::Still => {
                 let message = format!("stopped: {problem}, also after a reminder");
                 return Err(End::new(Outcome::Limit, message));
             }
         }
         Ok(())
     }
+}
 
-    /// Fills in `shown` once the call is understood.
-    async fn run_call(
-        &mut self,
-        gathered: &Gathered,
-        shown: &mut event::Action,
-    ) -> Result<(ToolStatus, Content)> {
-        if self.question.no_tools {
+impl<'a> Attempt<'a> {
+    async fn run(&mut self, gathered: &Gathered) -> Result<(ToolStatus, Content)> {
+        if self.actions.question.no_tools {
             let reason = notes::denied("tools are off for this turn");
             return Ok((ToolStatus::Denied, reason.into()));
         }
-        let scope = self.work.scope()?;
-        let action = match self.prepare(gathered, &scope, shown).await {
+        let scope = self.actions.agent.workspace().scope_of(self.model)?;
+        let action = match self.prepare(gathered, &scope).await {
             Ok(action) => action,
             Err(problem) => return Ok((ToolStatus::Failed, problem.into())),
         };
-        if let Some(reason) = self.objection(&action, shown).await? {
+        if let Some(reason) = self.objection(&action).await? {
             return Ok((ToolStatus::Denied, notes::denied(&reason).into()));
         }
-        let mut output = self.perform(action, &scope, shown).await?;
-        if let Some(outside) = output.outside.take().filter(|_| self.can_approve) {
-            match self.objection(&outside, shown).await? {
-                None => output = self.perform(outside, &scope, shown).await?,
+        let mut output = self.perform(action, &scope).await?;
+        if let Some(outside) = output.outside.take().filter(|_| self.actions.can_approve) {
+            match self.objection(&outside).await? {
+                None => output = self.perform(outside, &scope).await?,
                 Some(reason) => output.content.text += &notes::kept_in_sandbox(&reason),
             }
         }
@@ -91,22 +135,26 @@ impl Turn<'_> {
         Ok((status, output.content))
     }
 
-    async fn prepare(
-        &self,
-        gathered: &Gathered,
-        scope: &Scope,
-        shown: &mut event::Action,
-    ) -> Result<Action, String> {
+    async fn prepare(&mut self, gathered: &Gathered, scope: &Scope) -> Result<Action, String> {
         if let Some(problem) = &gathered.problem {
             return Err(problem.clone());
         }
-        let call = match calls::normalise(&gathered.call, &self.tools())? {
-            call if self.work.settings.recover_calls => call,
+        let call = match calls::normalise(
+            &gathered.call,
+            &callable_tools(self.log(), self.actions.question),
+        )? {
+            call if self.model.settings().recover_calls => call,
             call if call.name == gathered.call.name => gathered.call.clone(),
             call => return Err(format!("No such tool. Did you mean {}?", call.name)),
         };
-        let action = self.work.workspace.toolbox.prepare(&call, scope).await?;
-        *shown = event::Action {
+        let action = self
+            .actions
+            .agent
+            .workspace()
+            .toolbox()
+            .prepare(&call, scope)
+            .await?;
+        self.shown = event::Action {
             subject: action.subject.clone(),
             path: action.path.clone(),
             diff: action.diff.clone(),
@@ -116,100 +164,84 @@ impl Turn<'_> {
     }
 
     /// Why the action must not run, unless it may.
-    async fn objection(
-        &mut self,
-        action: &Action,
-        shown: &event::Action,
-    ) -> Result<Option<String>> {
+    async fn objection(&mut self, action: &Action) -> Result<Option<String>> {
         let Some(Approval { reason, rules }) = &action.approval else {
             return Ok(None);
         };
-        if !self.can_approve {
+        if !self.actions.can_approve {
             let advice = format!(
                 "{} was denied: {CANNOT_APPROVE} ({reason}). Use a terminal, --allow or --mode",
-                shown.tool
+                self.shown.tool
             );
             self.log().notice(Severity::Warning, advice)?;
             return Ok(Some(CANNOT_APPROVE.into()));
         }
         // Nobody may be there to answer, so others get the server meanwhile.
-        self.rest = None;
+        *self.reservation = None;
         let rules: Vec<_> = rules.iter().map(ToString::to_string).collect();
         let approval = self.log().append(Event::ApprovalAsked {
-            action: shown.clone(),
+            action: self.shown.clone(),
             reason: reason.clone(),
             rules: rules.clone(),
         })?;
-        notify::approval_needed(self.log(), &self.work.settings, shown);
+        notify::approval_needed(self.log(), self.model.settings(), &self.shown);
         let verdict = self.verdict(approval).await?;
         if verdict.decision == Decision::Always {
-            self.work.workspace.allow_always(&rules)?;
+            self.actions.agent.workspace().allow_always(&rules)?;
         }
         Ok((verdict.decision == Decision::Deny).then_some(verdict.reason))
     }
 
     async fn verdict(&self, approval: u64) -> Result<Verdict> {
         let log = self.log();
-        let timeout = async {
-            match self.work.settings.approval_timeout {
-                Some(timeout) => sleep(timeout).await,
-                None => future::pending().await,
-            }
-        };
         let unanswered = Verdict {
             decision: Decision::Deny,
             reason: "nobody answered the approval in time".into(),
             client: String::new(),
         };
-        tokio::select! {
-            biased;
-            answered = log.until(|status| status.approval != Some(approval)) => answered?,
-            () = timeout => {
-                let verdict = unanswered.clone();
-                log.append(Event::ApprovalAnswered { approval, verdict })?;
-            }
+        let limit = self
+            .model
+            .settings()
+            .approval_timeout
+            .unwrap_or(Duration::MAX);
+        if let Ok(Some(verdict)) = timeout(limit, log.verdict()).await {
+            return Ok(verdict);
         }
-        let verdict = log.read(|state| state.turns.running.as_ref()?.verdict.clone());
-        Ok(verdict.unwrap_or(unanswered))
+        let verdict = unanswered.clone();
+        log.append(Event::ApprovalAnswered { approval, verdict })?;
+        Ok(unanswered)
     }
 
-    async fn perform(
-        &mut self,
-        action: Action,
-        scope: &Scope,
-        shown: &event::Action,
-    ) -> Result<Output> {
-        let workspace = &self.work.workspace;
-        let log = &workspace.log;
-        let _showing = log.show(ActivityKind::RunningTool, false, &shown.tool);
+    async fn perform(&mut self, action: Action, scope: &Scope) -> Result<Output> {
+        let (agent, log) = (self.actions.agent, self.log());
+        let _showing = log
+            .presence()
+            .show(ActivityKind::RunningTool, false, &self.shown.tool);
         // Logged first: after a crash, a call with this event is marked and never run again.
         log.append(Event::ToolStarted {
-            action: shown.clone(),
-            count: self.calls,
-            limit: self.work.settings.max_commands,
+            action: self.shown.clone(),
+            count: self.actions.calls,
+            limit: self.model.settings().max_commands,
         })?;
-        let (settings, may_write) = (&self.work.settings, action.may_write);
-        if may_write
-            && let Err(refusal) =
-                changes::before_call(workspace, settings, action.path.clone()).await?
-        {
+        let (settings, may_write) = (self.model.settings(), action.may_write);
+        if may_write && let Err(refusal) = agent.before_call(settings, action.path.clone()).await? {
             return Ok(Output {
                 failed: true,
                 ..refusal.into()
             });
         }
-        let show = |text: &str| log.show_output(text);
-        let mut running = pin!(workspace.toolbox.run(action, scope, &show));
+        let show = |text: &str| log.presence().show_output(text);
+        let mut running = pin!(agent.workspace().toolbox().run(action, scope, &show));
         // The tool may itself be waiting for the server, as `mm ask` in a command does.
         let mut output = match timeout(self.worth_of_cache(), &mut running).await {
             Ok(output) => output,
             Err(_) => {
-                self.rest = None;
+                *self.reservation = None;
                 running.await
             }
         };
         if may_write {
-            changes::record_changes(workspace, &settings.environment).await?;
+            agent.record_changes(&settings.environment).await?;
         }
         for warning in output.warnings.drain(..) {
             log.notice(Severity::Warning, warning)?;
@@ -219,13 +251,18 @@ impl Turn<'_> {
 
     /// How long others are kept waiting for a tool: about as long as reading the prompt again takes.
     fn worth_of_cache(&self) -> Duration {
-        let seconds = self.log().read(|state| {
-            let conversation = &state.conversation;
-            Some(f64::from(conversation.tokens()) / conversation.gauge().read_speed()?)
-        });
+        let log = self.log();
+        let seconds = log
+            .gauge()
+            .read_speed()
+            .map(|speed| f64::from(log.tokens()) / speed);
         let reading = Duration::try_from_secs_f64(seconds.unwrap_or(0.0));
         reading
             .unwrap_or_default()
             .clamp(SHORTEST_HOLD, LONGEST_HOLD)
+    }
+
+    fn log(&self) -> &'a Writer {
+        self.actions.agent.log()
     }
 }

@@ -1,13 +1,14 @@
 //! Says why the server read more, or less, than it should have.
 
 use crate::{
-    agent::work::{Belief, Work},
     core::{
         chat::Usage,
         context::{Conversation, slices},
         error::Result,
         event::Severity,
     },
+    log::Writer,
+    models::{Cached, Model},
 };
 
 /// Reading this many tokens more than expected is not worth a word.
@@ -21,16 +22,14 @@ pub(super) struct Expected {
 }
 
 impl Expected {
-    /// `displaced` says that the server has worked for somebody else in between.
-    pub fn of(work: &Work, conversation: &Conversation, displaced: bool) -> Self {
-        let lost = matches!(work.belief(), Belief::Lost);
+    pub fn of(cached: &Cached, conversation: &Conversation) -> Self {
         let messages = conversation.prompt().messages;
         let earlier = &messages[..messages.len().saturating_sub(1)];
         let asks = slices::droppable_reasoning(&messages).is_none();
         let cause = match conversation.changed_since_answer() {
             Some(change) => change,
-            None if lost => "it has restarted or reloaded the model",
-            None if displaced => "another session has used it in between",
+            None if matches!(cached, Cached::Lost) => "it has restarted or reloaded the model",
+            None if matches!(cached, Cached::Displaced) => "another session has used it in between",
             None if asks && slices::droppable_reasoning(earlier).is_some() => {
                 "the chat template rewrote the history to leave out earlier reasoning"
             }
@@ -42,16 +41,15 @@ impl Expected {
         }
     }
 
-    pub fn compare(self, work: &Work, usage: &Usage) -> Result<()> {
-        let log = work.log();
+    pub fn compare(self, log: &Writer, model: &Model, usage: &Usage) -> Result<()> {
         if let Some(counted) = usage.prompt_tokens
-            && log.read(|state| state.conversation.was_cut(counted))
+            && log.conversation().was_cut(counted)
         {
             let warning = format!(
                 "the server counted only {counted} of about {} prompt tokens, so it has cut the \
                  prompt: {}",
-                log.status().tokens,
-                work.route.server.provider().window_advice
+                log.tokens(),
+                model.server().provider().window_advice
             );
             return log.notice(Severity::Warning, warning);
         }

@@ -2,17 +2,18 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{Turn, reply::Patience};
+use super::server_wait::ServerWait;
 use crate::{
+    agent::worker::Agent,
     core::{
         calls::{Gathered, Reader, Repetition},
-        chat::{Prompt, ToolSpec},
-        context::Budget,
+        chat::ToolSpec,
+        context::{Budget, Conversation},
         error::Error,
-        event::{Answer, AnswerEnd},
+        event::{Answer, AnswerEnd, Question},
     },
-    log::ActivityKind,
-    models::{Failure, Piece, Request},
+    log::{ActivityKind, Log},
+    models::{Failure, Lease, Piece, Request},
 };
 
 pub(super) enum Heard {
@@ -23,28 +24,46 @@ pub(super) enum Heard {
     Runaway(&'static str),
 }
 
-impl Turn<'_> {
-    /// The tools that the model may call.
-    pub(super) fn tools(&self) -> Arc<[ToolSpec]> {
-        let setup = self.log().read(|state| state.conversation.setup().cloned());
-        let setup = setup.filter(|_| !self.question.no_tools);
-        setup.map(|setup| setup.tools.clone()).unwrap_or_default()
+pub(super) struct Listener<'a> {
+    agent: &'a Agent,
+    question: &'a Question,
+    reached: bool,
+}
+
+pub(super) fn callable_tools(log: &Log, question: &Question) -> Arc<[ToolSpec]> {
+    let setup = log.setup().filter(|_| !question.no_tools);
+    setup.map(|setup| setup.tools.clone()).unwrap_or_default()
+}
+
+impl<'a> Listener<'a> {
+    pub fn new(agent: &'a Agent, question: &'a Question) -> Self {
+        Self {
+            agent,
+            question,
+            reached: false,
+        }
     }
 
-    pub(super) async fn listen(
+    /// A server that has answered in this turn is worth waiting for.
+    pub fn has_reached_server(&self) -> bool {
+        self.reached
+    }
+
+    pub async fn listen(
         &mut self,
-        prompt: &Prompt,
-        patience: &mut Patience<'_>,
+        lease: &Lease,
+        conversation: &Conversation,
+        wait: &mut ServerWait<'_>,
     ) -> Result<Result<Heard, Failure>, Error> {
-        let work = self.work.clone();
+        let prompt = conversation.prompt();
         let request = Request {
             forbid_calls: self.question.no_tools,
-            ..work.request(prompt)?
+            ..lease.request(&prompt)
         };
-        let heard = self.hear(&request, patience).await;
+        let heard = self.hear(lease, &request, wait).await;
         if let Err(failure) = &heard {
-            let log = work.log();
-            tracing::info!(session = log.id, status = failure.status(), "call failed");
+            let log = self.agent.log();
+            tracing::info!(session = log.id(), status = failure.status(), "call failed");
             log.end_partial_answer(AnswerEnd::Discarded)?;
         }
         Ok(heard)
@@ -52,25 +71,28 @@ impl Turn<'_> {
 
     async fn hear(
         &mut self,
+        lease: &Lease,
         request: &Request<'_>,
-        patience: &mut Patience<'_>,
+        wait: &mut ServerWait<'_>,
     ) -> Result<Heard, Failure> {
-        let mut reader = Reader::new(self.tools(), self.work.settings.recover_calls);
-        let work = &self.work;
-        let log = work.log();
+        let (log, presence) = (self.agent.log(), self.agent.log().presence());
+        let mut reader = Reader::new(
+            callable_tools(log, self.question),
+            lease.settings().recover_calls,
+        );
         let sent = Instant::now();
-        let reading = || log.show(ActivityKind::Reading, false, "");
-        let showing = (!patience.is_waiting()).then(reading);
-        let stream = work.route.server.chat(request).await;
+        let reading = || presence.show(ActivityKind::Reading, false, "");
+        let showing = (!wait.is_waiting()).then(reading);
+        let stream = lease.chat(request).await;
         self.reached |= matches!(
             stream,
             Ok(_) | Err(Failure::Loading(_) | Failure::Broken(_))
         );
         let mut stream = stream?;
-        patience.end();
+        wait.end();
         let showing = showing.unwrap_or_else(reading);
 
-        let mut guard = Guard::new(work.budget());
+        let mut guard = Guard::new(lease.budget());
         let mut first_output = None;
         let mut reasoning_field = None;
         let (finish, mut usage) = loop {
@@ -79,17 +101,17 @@ impl Turn<'_> {
             let problem = match piece {
                 Piece::Done { finish, usage } => break (finish, usage),
                 progress @ Piece::Progress { .. } => {
-                    work.show_progress(&showing, &progress);
+                    self.agent.show_progress(&showing, &progress);
                     continue;
                 }
                 Piece::Text(text) => {
                     let shown = reader.text(&text);
-                    log.show_delta(&shown.text, &shown.reasoning);
+                    presence.show_delta(&shown.text, &shown.reasoning);
                     guard.check(bytes, &[&shown.text, &shown.reasoning])
                 }
                 Piece::Reasoning(field, text) => {
                     reasoning_field = Some(field);
-                    log.show_delta("", &text);
+                    presence.show_delta("", &text);
                     guard.check(bytes, &[&text])
                 }
                 Piece::Call(fragment) => {
@@ -107,7 +129,7 @@ impl Turn<'_> {
         };
 
         // Ollama sends a tool call whole, so only text can be timed from outside.
-        if let Some(first) = first_output.filter(|_| !log.partial_answer().is_empty()) {
+        if let Some(first) = first_output.filter(|_| !presence.partial_answer().is_empty()) {
             usage
                 .read_ms
                 .get_or_insert((first - sent).as_secs_f64() * 1000.0);
@@ -117,9 +139,9 @@ impl Turn<'_> {
         }
         let filtered = finish == "content_filter";
         let cut = filtered || finish == "length";
-        let next_event = log.status().row.digest.last_event + 1;
+        let next_event = log.last_event() + 1;
         let finished = reader.finish(cut, &format!("call{next_event}"));
-        let shown = log.partial_answer();
+        let shown = presence.partial_answer();
         let text = shown.text + &finished.rest.text;
         let answer = Answer {
             written: (finished.written != text).then_some(finished.written),
@@ -129,8 +151,8 @@ impl Turn<'_> {
             recovered: finished.recovered,
             calls: finished.calls.iter().map(|it| it.call.clone()).collect(),
             usage,
-            window: work.window,
-            server_instance: work.probe.instance.clone(),
+            window: lease.window(),
+            server_instance: lease.probe().instance.clone(),
             end: if cut {
                 AnswerEnd::Cut
             } else {

@@ -4,7 +4,7 @@ use std::{process::Stdio, time::Duration};
 
 use tokio::{process::Command, time::timeout};
 
-use super::End;
+use super::end::End;
 use crate::{
     config::Settings,
     core::event::{Action, Outcome},

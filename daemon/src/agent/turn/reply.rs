@@ -1,25 +1,43 @@
-//! Gets one reply out of the server: waits for its turn, makes room, and gets over what it can.
+//! Gets replies out of the server: waits for a lease, makes room, and gets over what it can.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc};
 
-use tokio::time::{Instant, sleep};
-
-use super::{End, Turn, cache_report, listen::Heard, warn};
+use super::{
+    cache_report::Expected,
+    end::End,
+    listen::{Heard, Listener, callable_tools},
+    server_wait::ServerWait,
+};
 use crate::{
     agent::{
         compaction::{self, NoRoom},
-        work::{Read, Trial},
+        history::Trial,
+        worker::Agent,
     },
-    config::Settings,
     core::{
         calls::Gathered,
         context::notes,
         error::Result,
-        event::{AnswerEnd, Event, Outcome, Setup, Severity, ToolStyle},
+        event::{AnswerEnd, Event, Outcome, Question, Setup, Severity, ToolStyle},
     },
-    log::{ActivityKind, Log, Showing},
-    models::{Failure, Load},
+    models::{Failure, Lease, Model, Priority, Read, Reservation},
 };
+
+/// The model's side of one turn.
+pub(super) struct Replies<'a> {
+    agent: &'a Agent,
+    question: &'a Question,
+    listener: Listener<'a>,
+    /// As the latest lease found it.
+    pub model: Model,
+    pub reservation: Option<Reservation>,
+    /// The model has made a call in this turn.
+    called: bool,
+    /// The model was nudged for its last reply.
+    nudged: bool,
+    /// The last reply ran into the end of the window.
+    crowded: bool,
+}
 
 /// Each kind of failure gets one more try.
 #[derive(Default)]
@@ -31,57 +49,80 @@ struct Retried {
     too_large: Option<(u32, String)>,
 }
 
-impl Turn<'_> {
-    /// The reply's calls, or `None` if it was no reply and the model has been nudged.
-    pub(super) async fn reply(&mut self) -> Result<Option<Vec<Gathered>>, End> {
-        let workspace = self.work.workspace.clone();
-        let mut patience = Patience::new(&workspace.log, &self.work.settings);
+impl<'a> Replies<'a> {
+    pub fn new(agent: &'a Agent, model: Model, question: &'a Question) -> Self {
+        Self {
+            agent,
+            question,
+            listener: Listener::new(agent, question),
+            model,
+            reservation: None,
+            called: false,
+            nudged: false,
+            crowded: false,
+        }
+    }
+
+    /// The next reply's calls, or `None` if it was no reply and the model has been nudged.
+    pub async fn next(&mut self) -> Result<Option<Vec<Gathered>>, End> {
+        let mut wait = ServerWait::new(self.agent.log(), self.model.settings());
         let mut retried = Retried::default();
         loop {
-            let failure = match self.attempt(&retried, &mut patience).await? {
-                Ok(heard) => return self.accept(heard),
-                Err(failure) => failure,
+            let priority = if retried.pool_full {
+                Priority::Alone
+            } else {
+                Priority::Person
             };
-            self.recover(failure, &mut retried, &mut patience).await?;
+            let mut lease = self.agent.acquire(&self.model, priority).await?;
+            self.reservation = None;
+            let heard = self.attempt(&mut lease, &retried, &mut wait).await?;
+            self.model = Model::clone(&lease);
+            match heard {
+                Ok(heard) => return self.accept(heard, lease),
+                Err(failure) => {
+                    drop(lease);
+                    self.recover(failure, &mut retried, &mut wait).await?;
+                }
+            }
         }
     }
 
     async fn attempt(
         &mut self,
+        lease: &mut Lease,
         retried: &Retried,
-        patience: &mut Patience<'_>,
+        wait: &mut ServerWait<'_>,
     ) -> Result<Result<Heard, Failure>, End> {
-        let displaced = self.work.is_displaced();
-        let permit = self.work.enter_queue(retried.pool_full).await;
-        self.rest = None;
-        self.probe().await?;
-        if self.work.probe.vision == Some(false) && self.waits_on_image() {
-            let message = format!("{} cannot see images", self.work.route.model);
-            return Err(End::new(Outcome::Refused, message));
-        }
-        if self.work.probe.vision == Some(false) && self.has_images() {
-            let model = &self.work.route.model;
-            warn(
-                &self.work.workspace,
-                [format!("{model} cannot see images, so they are left out")],
-            )?;
+        let agent = self.agent;
+        agent.announce(lease);
+        agent.warn(lease.probe().warnings.iter().cloned())?;
+        if lease.probe().vision == Some(false) {
+            let blind = format!("{} cannot see images", lease.name());
+            if self.waits_on_image() {
+                return Err(End::new(Outcome::Refused, blind));
+            }
+            if !agent.log().conversation().suspect_images().is_empty() {
+                agent.warn([format!("{blind}, so they are left out")])?;
+            }
         }
         if let Some((too_large, _)) = retried.too_large {
-            let window = self.work.window.unwrap_or(too_large);
-            self.work.window = Some(window.min(too_large));
+            lease.cap_window(too_large);
         }
-        let (setup, warnings) = self.work.next_setup(!self.question.no_tools).await?;
-        warn(&self.work.workspace, warnings)?;
+        let (setup, warnings) = agent
+            .workspace()
+            .next_setup(lease, !self.question.no_tools)
+            .await?;
+        agent.warn(warnings)?;
         self.configure(setup)?;
-        self.work.restore_saved_questions()?;
+        agent.restore_saved_questions()?;
         let crowded = mem::take(&mut self.crowded);
-        let mut room = compaction::make_room(&self.work, crowded).await;
+        let mut room = compaction::make_room(agent, lease, crowded).await;
         // The server may have been given more room since it last overflowed, and only it can say.
         if matches!(room, Err(NoRoom::Question(_)))
             && !retried.overflow
-            && self.work.doubt_window().await?
+            && lease.doubt_window().await?
         {
-            room = compaction::make_room(&self.work, crowded).await;
+            room = compaction::make_room(agent, lease, crowded).await;
         }
         let trial = match room {
             Ok(trial) => trial,
@@ -94,15 +135,15 @@ impl Turn<'_> {
             Err(NoRoom::Failed(error)) => return Err(error.into()),
         };
 
-        let (trial, heard) = self.send(trial, retried, patience).await?;
-        let expected = cache_report::Expected::of(&self.work, &trial.conversation, displaced);
+        let cached = agent.workspace().cached_on(lease);
+        let (trial, heard) = self.send(lease, trial, retried, wait).await?;
+        let expected = Expected::of(&cached, &trial.conversation);
         // An overflow is the server's word that even the smaller prompt is too large.
         if matches!(heard, Ok(_) | Err(Failure::Overflow { .. })) {
-            self.work.commit(trial)?;
+            agent.commit(trial)?;
         }
         if let Ok(Heard::Answer(answer, _)) = &heard {
-            self.rest = Some(permit.rest());
-            expected.compare(&self.work, &answer.usage)?;
+            expected.compare(agent.log(), lease, &answer.usage)?;
         }
         Ok(heard)
     }
@@ -111,20 +152,26 @@ impl Turn<'_> {
     /// trial that was answered, or else the first with its failure.
     async fn send(
         &mut self,
+        lease: &Lease,
         trial: Trial,
         retried: &Retried,
-        patience: &mut Patience<'_>,
+        wait: &mut ServerWait<'_>,
     ) -> Result<(Trial, Result<Heard, Failure>)> {
-        let heard = self.listen(&trial.conversation.prompt(), patience).await?;
+        let heard = self
+            .listener
+            .listen(lease, &trial.conversation, wait)
+            .await?;
         let fewer_images = match &heard {
             Err(Failure::Broken(_)) if !retried.broken => Vec::new(),
-            Err(failure) if !self.refuses_question(failure) => {
-                self.work.without_images(&trial, failure)
-            }
+            Err(failure) if !self.refuses_question(failure) => trial.without_images(lease, failure),
             _ => Vec::new(),
         };
         for other in fewer_images {
-            match self.listen(&other.conversation.prompt(), patience).await? {
+            match self
+                .listener
+                .listen(lease, &other.conversation, wait)
+                .await?
+            {
                 Ok(heard) => return Ok((other, Ok(heard))),
                 Err(failure) if failure.may_blame_content() => {}
                 Err(_) => break,
@@ -133,29 +180,15 @@ impl Turn<'_> {
         Ok((trial, heard))
     }
 
-    async fn probe(&mut self) -> Result<()> {
-        let workspace = self.work.workspace.clone();
-        let loads = self.work.probe.reachable && !self.work.probe.loaded;
-        let detail = "waiting for the server to load the model";
-        let showing = loads.then(|| workspace.log.show(ActivityKind::Waiting, false, detail));
-        self.work.probe_again(Load::Always).await?;
-        drop(showing);
-        self.work.announce();
-        warn(&workspace, self.work.probe.warnings.iter().cloned())
-    }
-
     fn configure(&self, setup: Arc<Setup>) -> Result<()> {
-        if self
-            .log()
-            .read(|state| state.conversation.setup() != Some(&setup))
-        {
-            self.log().append(Event::Configured(setup))?;
+        if self.agent.log().setup().as_ref() != Some(&setup) {
+            self.agent.log().append(Event::Configured(setup))?;
         }
         Ok(())
     }
 
-    fn accept(&mut self, heard: Heard) -> Result<Option<Vec<Gathered>>, End> {
-        let log = self.work.log();
+    fn accept(&mut self, heard: Heard, lease: Lease) -> Result<Option<Vec<Gathered>>, End> {
+        let log = self.agent.log();
         self.crowded = matches!(&heard, Heard::Answer(answer, _) if answer.filled_window());
         let (problem, note) = match heard {
             Heard::Runaway(problem) => {
@@ -173,21 +206,19 @@ impl Turn<'_> {
                     _ => "the model's reply was empty",
                 };
                 log.append(Event::Answer(answer.discarded()))?;
-                let tools = self.tools();
+                let tools = callable_tools(log, self.question);
                 let tools: Vec<_> = tools.iter().map(|tool| &*tool.name).collect();
                 (problem, notes::empty_reply(&tools))
             }
             Heard::Answer(answer, calls) => {
                 let cut = answer.end == AnswerEnd::Cut && calls.is_empty();
-                let files: Vec<_> =
-                    log.read(|state| state.conversation.new_files().cloned().collect());
-                for (file, content) in &files {
-                    self.work.workspace.toolbox.note_seen(file, content);
+                for (file, content) in log.conversation().new_files() {
+                    self.agent.workspace().toolbox().note_seen(file, content);
                 }
                 log.append(Event::Answer(*answer))?;
-                let prompt = log.read(|state| state.conversation.prompt());
-                self.work.server_has_read(Read::Messages(prompt));
-                self.nudged = false;
+                lease.has_read(Read::Messages(log.conversation().prompt()));
+                self.reservation = Some(lease.reserve());
+                (self.called, self.nudged) = (true, false);
                 if cut {
                     let limit = if self.crowded {
                         "the end of the window"
@@ -207,6 +238,7 @@ impl Turn<'_> {
         }
         log.notice(Severity::Warning, format!("{problem}; reminding it"))?;
         log.append(Event::Nudged(note))?;
+        self.reservation = Some(lease.reserve());
         Ok(None)
     }
 
@@ -215,14 +247,15 @@ impl Turn<'_> {
         &mut self,
         failure: Failure,
         retried: &mut Retried,
-        patience: &mut Patience<'_>,
+        wait: &mut ServerWait<'_>,
     ) -> Result<(), End> {
-        let explained = self.work.route.explain(&failure);
+        let explained = self.model.explain(&failure);
         let first = |tried: &mut bool| !mem::replace(tried, true);
+        let style = self.agent.log().setup().map(|setup| setup.style);
         let notice = match failure {
-            Failure::Loading(words) => return patience.wait(&words, || explained).await,
-            Failure::Unreachable(_) if self.reached => {
-                return patience.wait("it has gone away", || explained).await;
+            Failure::Loading(words) => return wait.pause(&words, || explained).await,
+            Failure::Unreachable(_) if self.listener.has_reached_server() => {
+                return wait.pause("it has gone away", || explained).await;
             }
             Failure::Broken(_) if first(&mut retried.broken) => {
                 format!("the answer broke off ({explained}); asking again")
@@ -234,8 +267,12 @@ impl Turn<'_> {
                 retried.too_large = self.learn_window(&failure)?.zip(Some(explained));
                 "the prompt did not fit the server's window".into()
             }
-            Failure::NoTools(_) if self.style() == Some(ToolStyle::Native) => {
-                let (setup, _) = self.work.new_setup(ToolStyle::Text).await?;
+            Failure::NoTools(_) if style == Some(ToolStyle::Native) => {
+                let (setup, _) = self
+                    .agent
+                    .workspace()
+                    .new_setup(&self.model, ToolStyle::Text)
+                    .await?;
                 self.configure(setup)?;
                 "the model's template cannot carry tools, so the system prompt describes them"
                     .into()
@@ -245,11 +282,11 @@ impl Turn<'_> {
             }
             _ => return Err(End::new(Outcome::Failed, explained)),
         };
-        Ok(self.log().notice(Severity::Warning, notice)?)
+        Ok(self.agent.log().notice(Severity::Warning, notice)?)
     }
 
     /// Returns the size of the prompt if the error says only that it was too large.
-    fn learn_window(&mut self, failure: &Failure) -> Result<Option<u32>> {
+    fn learn_window(&self, failure: &Failure) -> Result<Option<u32>> {
         let (window, prompt_tokens) = match *failure {
             Failure::Overflow {
                 window,
@@ -259,14 +296,14 @@ impl Turn<'_> {
             _ => (None, None),
         };
         if let Some(tokens) = prompt_tokens {
-            self.log().counted(tokens);
+            self.agent.log().counted(tokens);
         }
-        self.work.route.server.forget(&self.work.route.model);
+        self.model.expire_probe();
         if let Some(window) = window {
-            self.work.learn_window(window)?;
+            self.model.learn_window(window)?;
         }
         // Without both numbers the estimate may still be too low, and nothing would change.
-        let tokens = self.log().status().tokens;
+        let tokens = self.agent.log().tokens();
         Ok(window
             .is_none_or(|window| tokens < window)
             .then_some(tokens))
@@ -283,58 +320,6 @@ impl Turn<'_> {
 
     /// Whether the question has an image, and no answer yet.
     fn waits_on_image(&self) -> bool {
-        self.calls == 0 && !self.question.content.images.is_empty()
-    }
-
-    fn has_images(&self) -> bool {
-        self.log()
-            .read(|state| !state.conversation.suspect_images().is_empty())
-    }
-
-    fn style(&self) -> Option<ToolStyle> {
-        self.log()
-            .read(|state| Some(state.conversation.setup()?.style))
-    }
-}
-
-/// Waits visibly for a server that is away, for `server_wait` in all.
-pub(super) struct Patience<'a> {
-    log: &'a Log,
-    limit: Duration,
-    waiting: Option<(Instant, Showing<'a>)>,
-}
-
-impl<'a> Patience<'a> {
-    pub fn new(log: &'a Log, settings: &Settings) -> Self {
-        Self {
-            log,
-            limit: settings.server_wait,
-            waiting: None,
-        }
-    }
-
-    pub async fn wait(&mut self, why: &str, give_up: impl FnOnce() -> String) -> Result<(), End> {
-        let (since, _) = self.waiting.get_or_insert_with(|| {
-            let detail = format!("waiting for the server: {why}");
-            (
-                Instant::now(),
-                self.log.show(ActivityKind::Waiting, false, &detail),
-            )
-        });
-        let waited = since.elapsed();
-        if waited >= self.limit {
-            return Err(End::new(Outcome::Failed, give_up()));
-        }
-        sleep((waited / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
-        Ok(())
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
-    }
-
-    /// The server is back.
-    pub fn end(&mut self) {
-        self.waiting = None;
+        !self.called && !self.question.content.images.is_empty()
     }
 }

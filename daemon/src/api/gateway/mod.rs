@@ -1,6 +1,6 @@
 //! Ollama's API over the configured server, for apps that speak nothing else.
 //!
-//! It shares the backend and its queue with sessions, and has no way to sessions, tools or files.
+//! It shares the servers and their queues with sessions, and has no way to sessions, tools or files.
 
 mod access;
 mod connections;
@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use self::{policy::Policy, upstream::Shared};
-use crate::{config::Environment, core::provider, models::Backends};
+use crate::{config::Environment, core::provider, models::Models};
 
 /// Variables that pick a server for one run. The daemon may have inherited them from any client.
 const RUN_VARIABLES: [&str; 4] = ["MM_PROVIDER", "MM_BASE_URL", "MM_MODEL", "MM_MODE"];
@@ -56,9 +56,9 @@ struct Listening {
 }
 
 impl Gateway {
-    pub fn new(backends: Arc<Backends>) -> Self {
+    pub fn new(models: Arc<Models>) -> Self {
         Self {
-            shared: Arc::new(Shared::new(backends, own_environment())),
+            shared: Arc::new(Shared::new(models, own_environment())),
             listening: Mutex::default(),
         }
     }

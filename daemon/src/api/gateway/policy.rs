@@ -1,6 +1,6 @@
 //! The gateway's settings, checked.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use url::Url;
 
@@ -11,7 +11,7 @@ use crate::config::Settings;
 const OLLAMA_VERSION: &str = "0.24.0";
 
 pub struct Policy {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     /// What clients must send.
     pub key: Option<String>,
     pub public_url: Option<Url>,
@@ -23,7 +23,7 @@ impl Policy {
             return Err(fault.clone());
         }
         let mut policy = Self {
-            settings,
+            settings: Arc::new(settings),
             key: None,
             public_url: None,
         };

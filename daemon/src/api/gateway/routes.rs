@@ -29,9 +29,9 @@ use super::{
         embed::Embed,
         request::{Face, Job, Kind, Plan},
     },
-    upstream::{Context, Shared, Target, quick_probe},
+    upstream::{Context, Shared, Target},
 };
-use crate::models::Load;
+use crate::models::Api;
 
 const MAX_BODY: usize = 64 << 20;
 /// A client that dies in the middle of its upload must not keep its connection.
@@ -117,17 +117,14 @@ async fn models(cx: Cx) -> Result<Json<Value>> {
 }
 
 async fn show(cx: Cx, mut body: Posted) -> Result<Json<Value>> {
-    let Target { server, id, model } = cx.target(&body.fields.model()?).await?;
-    let probe = server.probe(&id, Load::Never).await;
-    let windows = probe
-        .window
-        .into_iter()
-        .chain(cx.policy.settings.context_window);
-    let capabilities = cx.capabilities(&model, &probe);
+    let Target { listed, mut model } = cx.target(&body.fields.model()?).await?;
+    // A probe only advises.
+    let _ = model.refresh().await;
+    let capabilities = cx.capabilities(&listed, &model);
     Ok(Json(catalogue::show(
-        &model,
+        &listed,
         &capabilities,
-        windows.min(),
+        model.window(),
         Timestamp::now(),
     )))
 }
@@ -153,8 +150,8 @@ async fn manifest(cx: Cx, headers: HeaderMap) -> Result<impl IntoResponse> {
     if let Ok((server, names)) = cx.catalogue().await {
         let (cx, server) = (&cx, &server);
         let described = stream::iter(names.into_models()).map(|model| async move {
-            let probe = quick_probe(server, model.id.as_deref()?).await;
-            let capabilities = cx.capabilities(&model, &probe);
+            let probed = cx.probed(server, model.id.as_deref()?).await;
+            let capabilities = cx.capabilities(&model, &probed);
             Some((model.name, capabilities))
         });
         models.extend(
@@ -178,9 +175,9 @@ async fn manifest(cx: Cx, headers: HeaderMap) -> Result<impl IntoResponse> {
 
 async fn complete(cx: Cx, mut body: Posted, face: Face) -> Result<Response> {
     let asked = body.fields.model()?;
-    let target = cx.target(&asked).await?;
-    let Target { server, id, .. } = &target;
-    let mut job = match Plan::new(face, body.fields, server.provider())? {
+    let model = cx.target(&asked).await?.model;
+    let (provider, probe) = (model.server().provider(), model.probe());
+    let mut job = match Plan::new(face, body.fields, provider)? {
         Plan::Run(job) => job,
         Plan::Load { reason } => {
             return Ok(whole(answer::loaded(
@@ -191,21 +188,19 @@ async fn complete(cx: Cx, mut body: Posted, face: Face) -> Result<Response> {
             )));
         }
     };
-    let probe = target.probe().await;
     if !job.tools.is_empty() && probe.tools == Some(false) {
         return Err(Error::invalid(format!("{asked} does not support tools")));
     }
-    let url = match job.kind {
-        Kind::Chat => server.api_route("chat/completions"),
-        Kind::Raw => server.api_route("completions"),
-        Kind::Infill => server
-            .engine_route("infill", id)
-            .ok_or_else(|| Error::invalid(format!("{asked} does not support insert")))?,
+    let api = match job.kind {
+        Kind::Chat => Api::OpenAi("chat/completions"),
+        Kind::Raw => Api::OpenAi("completions"),
+        Kind::Infill if provider.engine.is_some() => Api::Llama("infill"),
+        Kind::Infill => return Err(Error::invalid(format!("{asked} does not support insert"))),
     };
-    job.address(id, &probe.sampling);
+    job.address(model.name(), &probe.sampling);
     let settings = &cx.policy.settings;
     let id_prefix = format!("call_{:08x}", Uuid::new_v4().as_fields().0);
-    let turn = cx.wait_for_turn(&target, probe, body.bytes).await?;
+    let admitted = cx.admit(&model, body.bytes).await?;
     let mut answer = Answer::new(
         asked,
         &job,
@@ -219,15 +214,11 @@ async fn complete(cx: Cx, mut body: Posted, face: Face) -> Result<Response> {
         stream,
         ..
     } = job;
-    // An answer that is not streamed is silent for as long as it takes.
-    let watchdog = settings.watchdog.filter(|_| stream);
-    let mut pieces = server
-        .complete(&url, body.into(), optional, watchdog)
-        .await?;
+    let mut pieces = admitted.lease.complete(api, body.into(), optional).await?;
     if stream {
         return Ok(lines(streaming::body(
-            streaming::lines(target.server, pieces, answer),
-            turn,
+            streaming::lines(pieces, answer),
+            admitted,
         )));
     }
     let mut out = Vec::new();
@@ -241,15 +232,16 @@ async fn embed(
     parse: fn(Fields) -> Result<Embed>,
 ) -> Result<Json<Value>> {
     let asked = body.fields.model()?;
-    let target = cx.target(&asked).await?;
+    let model = cx.target(&asked).await?.model;
     let embed = parse(body.fields)?;
     let mut reply = Value::Null;
-    if let Some(request) = embed.request(&target.id) {
-        let _turn = cx
-            .wait_for_turn(&target, target.probe().await, body.bytes)
+    if let Some(request) = embed.request(model.name()) {
+        reply = cx
+            .admit(&model, body.bytes)
+            .await?
+            .lease
+            .embed(&request)
             .await?;
-        let url = target.server.api_route("embeddings");
-        reply = target.server.post_json(&url, &request).await?;
     }
     Ok(Json(embed.answer(&asked, reply)?))
 }
@@ -257,23 +249,14 @@ async fn embed(
 /// Passes an OpenAI request on as it is, but for the model's name.
 async fn relay(cx: Cx, uri: Uri, body: Result<Posted>) -> Result<Response> {
     let Posted { mut fields, bytes } = body?;
-    let target = cx.target(&fields.model()?).await?;
-    let turn = cx
-        .wait_for_turn(&target, target.probe().await, bytes)
-        .await?;
+    let model = cx.target(&fields.model()?).await?.model;
+    let admitted = cx.admit(&model, bytes).await?;
     let mut request = Value::from(fields.into_map());
-    request["model"] = target.id.into();
-    let url = target
-        .server
-        .api_route(uri.path().trim_start_matches("/v1/"));
-    let watchdog = cx
-        .policy
-        .settings
-        .watchdog
-        .filter(|_| request["stream"] == true);
-    let (content_type, reply) = target.server.relay(&url, &request, watchdog).await?;
+    request["model"] = model.name().into();
+    let api = Api::OpenAi(uri.path().trim_start_matches("/v1/"));
+    let (content_type, reply) = admitted.lease.relay(api, &request).await?;
     let headers = content_type.map(|value| [(header::CONTENT_TYPE, value)]);
-    Ok((headers, streaming::body(reply, turn)).into_response())
+    Ok((headers, streaming::body(reply, admitted)).into_response())
 }
 
 fn openai(result: Result<impl IntoResponse>) -> Response {

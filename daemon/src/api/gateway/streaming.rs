@@ -11,8 +11,8 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{error::Error, translate::answer::Answer, upstream::Turn};
-use crate::models::{self, Server};
+use super::{error::Error, translate::answer::Answer, upstream::Admitted};
+use crate::models;
 
 /// A client that takes nothing for this long is dropped, since others may wait for its turn.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -22,13 +22,8 @@ const BURST: Duration = Duration::from_micros(200);
 const BATCH_BYTES: usize = 16 << 10;
 
 /// An answer's lines. The last one says `done`, or is an error.
-pub fn lines(
-    server: Server,
-    pieces: models::Stream,
-    answer: Answer,
-) -> impl Stream<Item = io::Result<Bytes>> {
+pub fn lines(pieces: models::Stream, answer: Answer) -> impl Stream<Item = io::Result<Bytes>> {
     let lines = Lines {
-        server,
         pieces,
         answer,
         out: Vec::new(),
@@ -41,7 +36,6 @@ pub fn lines(
 }
 
 struct Lines {
-    server: Server,
     pieces: models::Stream,
     answer: Answer,
     out: Vec<u8>,
@@ -65,8 +59,7 @@ impl Lines {
             let piece = self.pieces.next().await.map_err(Error::from);
             let written =
                 piece.and_then(|it| self.answer.write(it, Timestamp::now(), &mut self.out));
-            self.ended = written.unwrap_or_else(|mut error| {
-                error.message = self.server.without_key(&error.message);
+            self.ended = written.unwrap_or_else(|error| {
                 self.out.extend(format!("{}\n", error.to_json()).bytes());
                 true
             });
@@ -74,11 +67,14 @@ impl Lines {
     }
 }
 
-/// A body that holds the turn until the source ends, or the client hangs up or stalls.
-pub fn body(source: impl Stream<Item = io::Result<Bytes>> + Send + 'static, turn: Turn) -> Body {
+/// A body that holds the lease until the source ends, or the client hangs up or stalls.
+pub fn body(
+    source: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    admitted: Admitted,
+) -> Body {
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {
-        let _turn = turn;
+        let _admitted = admitted;
         tokio::select! {
             () = sender.closed() => {}
             () = forward(source, &sender) => {}

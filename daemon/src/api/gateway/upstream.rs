@@ -1,4 +1,4 @@
-//! The server behind the gateway: its models by the names that clients use, and a turn in its queue.
+//! The server behind the gateway: its models by the names that clients use, and a lease on one.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,10 +20,7 @@ use super::{
 use crate::{
     config::{Environment, Settings},
     core::choice::Choice,
-    models::{
-        Backends, Load, Permit, Probe, Server, Ticket,
-        resolve::{self, Unrouted},
-    },
+    models::{self, Lease, Models, Priority, Server, Unresolved},
 };
 
 /// Requests that run or wait.
@@ -35,7 +32,7 @@ const BYTES_PER_TOKEN: usize = 3;
 
 /// What outlives a request.
 pub struct Shared {
-    backends: Arc<Backends>,
+    models: Arc<Models>,
     environment: Environment,
     room: Arc<Semaphore>,
     last_list: watch::Sender<Option<List>>,
@@ -53,24 +50,23 @@ pub struct Context {
     pub policy: Policy,
 }
 
-/// The model that a request names, and its server.
+/// The model that a request names.
 pub struct Target {
-    pub server: Server,
-    /// The server's own name for it.
-    pub id: String,
-    pub model: Model,
+    /// As clients know it.
+    pub listed: Model,
+    pub model: models::Model,
 }
 
-/// A request's place at the server.
-pub struct Turn {
-    _permit: Permit,
+/// A request's lease, and its share of `MAX_REQUESTS`.
+pub struct Admitted {
+    pub lease: Lease,
     _room: OwnedSemaphorePermit,
 }
 
 impl Shared {
-    pub fn new(backends: Arc<Backends>, environment: Environment) -> Self {
+    pub fn new(models: Arc<Models>, environment: Environment) -> Self {
         Self {
-            backends,
+            models,
             environment,
             room: Arc::new(Semaphore::new(MAX_REQUESTS)),
             last_list: watch::Sender::default(),
@@ -97,7 +93,7 @@ impl Context {
             known => {
                 // The name most likely means what it did, so its probe need not wait for the list.
                 let id = known.and_then(|(model, _)| model.id);
-                let probe = OptionFuture::from(id.as_deref().map(|id| quick_probe(&server, id)));
+                let probe = OptionFuture::from(id.as_deref().map(|id| self.probed(&server, id)));
                 tokio::join!(self.list(&server), probe).0?.find(asked)
             }
         };
@@ -108,19 +104,35 @@ impl Context {
                 format!("'{asked}' is an alias for a model that the server lacks"),
             )
         })?;
-        Ok(Target { server, id, model })
+        Ok(Target {
+            model: self.probed(&server, &id).await,
+            listed: model,
+        })
     }
 
-    pub fn capabilities(&self, model: &Model, probe: &Probe) -> Capabilities {
-        Capabilities::new(model, probe, &self.policy.settings.gateway.capabilities)
+    /// A server that schedules by itself is not asked: it tells only a window, which queueing does
+    /// not need there, and it may be far away and list hundreds of models.
+    pub async fn probed(&self, server: &Server, id: &str) -> models::Model {
+        let mut model = self
+            .shared
+            .models
+            .model(server.clone(), id, &self.policy.settings);
+        if !server.provider().scales {
+            // A probe only advises.
+            let _ = model.refresh().await;
+        }
+        model
     }
 
-    pub async fn wait_for_turn(
-        &self,
-        target: &Target,
-        probe: Arc<Probe>,
-        bytes: usize,
-    ) -> Result<Turn> {
+    pub fn capabilities(&self, listed: &Model, model: &models::Model) -> Capabilities {
+        Capabilities::new(
+            listed,
+            model.probe(),
+            &self.policy.settings.gateway.capabilities,
+        )
+    }
+
+    pub async fn admit(&self, model: &models::Model, bytes: usize) -> Result<Admitted> {
         let room = Arc::clone(&self.shared.room).try_acquire_owned();
         let full = |_| {
             Error::new(
@@ -129,44 +141,30 @@ impl Context {
             )
         };
         let room = room.map_err(full)?;
-        let ticket = Ticket {
-            owner: "gateway".into(),
-            model: target.id.clone(),
-            tokens: u32::try_from(bytes / BYTES_PER_TOKEN).unwrap_or(u32::MAX),
-            alone: false,
-            parallel: self.policy.settings.parallel,
-            probe,
-        };
-        Ok(Turn {
-            _permit: target.server.queue().enter(ticket, || ()).await,
+        let tokens = u32::try_from(bytes / BYTES_PER_TOKEN).unwrap_or(u32::MAX);
+        let lease = model
+            .acquire("gateway", tokens, Priority::Relayed, |_| {})
+            .await;
+        Ok(Admitted {
+            lease: lease.map_err(|error| Error::new(503, error.to_string()))?,
             _room: room,
         })
     }
 
     async fn server(&self) -> Result<Server> {
-        let (backends, settings) = (&self.shared.backends, &self.policy.settings);
-        if settings.server.names_a_server() {
-            let server = resolve::connect(backends, settings).await;
-            return server.map_err(|unrouted| match unrouted {
-                Unrouted::Loading(words) => Error::new(503, words),
-                _ => Error::new(503, "mm's settings are faulty: see `mm doctor`"),
-            });
-        }
-        let found = backends
-            .discover(settings.environment.get("MM_DISCOVER"))
-            .await;
-        let first = found.into_iter().find(|(_, models)| !models.is_empty());
-        let none = || Error::new(502, "found no model server: name one in mm's settings");
-        Ok(first.ok_or_else(none)?.0)
+        let settings = &self.policy.settings;
+        let server = self.shared.models.server(settings).await;
+        server.map_err(|unresolved| match unresolved {
+            Unresolved::Loading(words) => Error::new(503, words),
+            _ if settings.server.names_a_server() => {
+                Error::new(503, "mm's settings are faulty: see `mm doctor`")
+            }
+            _ => Error::new(502, "found no model server: name one in mm's settings"),
+        })
     }
 
     async fn list(&self, server: &Server) -> Result<Names> {
-        let ids: Vec<_> = server
-            .all_models()
-            .await?
-            .into_iter()
-            .map(|it| it.id)
-            .collect();
+        let ids = server.model_names().await?;
         let names = self.names(server, &ids);
         let (url, taken) = (server.url().clone(), Instant::now());
         self.shared
@@ -189,20 +187,5 @@ impl Context {
             ids,
             &self.policy.settings.gateway.aliases,
         )
-    }
-}
-
-impl Target {
-    pub async fn probe(&self) -> Arc<Probe> {
-        quick_probe(&self.server, &self.id).await
-    }
-}
-
-/// A server that schedules by itself is not asked: it tells only a window, which queueing does not
-/// need there, and it may be far away and list hundreds of models.
-pub async fn quick_probe(server: &Server, id: &str) -> Arc<Probe> {
-    match server.provider().scales {
-        true => Arc::default(),
-        false => server.probe(id, Load::Never).await,
     }
 }

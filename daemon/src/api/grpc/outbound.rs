@@ -17,7 +17,7 @@ use crate::{
         },
     },
     log::{Activity, ActivityKind, Item, Status},
-    models::resolve::Offer,
+    models::Offer,
 };
 
 pub fn item(item: Item) -> pb::FollowResponse {

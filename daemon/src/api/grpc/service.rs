@@ -20,11 +20,7 @@ use super::{
     outbound,
 };
 use crate::{
-    agent::{
-        idle,
-        turn::Asker,
-        work::{self, Services, Work},
-    },
+    agent::{Services, idle, parse_rules, turn::Asker},
     api::doctor::Doctor,
     config::{ProjectFile, Settings},
     core::{
@@ -32,10 +28,7 @@ use crate::{
         event::Question,
     },
     log::Cursor,
-    models::{
-        Load,
-        resolve::{self, Route, Unrouted},
-    },
+    models::{Model, Unresolved},
     project,
     session::{Draft, Opening, Session},
     tools,
@@ -104,7 +97,7 @@ impl AgentService for Api {
                 mode: outbound::mode(caller.mode.unwrap_or(settings.mode)).into(),
                 warnings: settings.warnings,
             },
-            Err(Unrouted::Several(offers)) => pb::CreateSessionResponse {
+            Err(Unresolved::Several(offers)) => pb::CreateSessionResponse {
                 choices: offers.into_iter().map(outbound::offer).collect(),
                 ..Default::default()
             },
@@ -153,7 +146,7 @@ impl AgentService for Api {
         request: Request<pb::RenameSessionRequest>,
     ) -> Reply<pb::RenameSessionResponse> {
         let request = request.into_inner();
-        self.sessions.rename(&request.session, &request.name)?;
+        self.sessions.rename(&request.session, request.name).await?;
         reply(pb::RenameSessionResponse {})
     }
 
@@ -182,8 +175,8 @@ impl AgentService for Api {
     async fn ask(&self, request: Request<pb::AskRequest>) -> Reply<pb::AskResponse> {
         let request = request.into_inner();
         let (session, caller) = self.open(&request.session, request.caller)?;
-        let settings = session.workspace.settings(&caller.environment)?;
-        work::parse_rules(&request.allow).map_err(Error::Invalid)?;
+        let settings = session.workspace().settings(&caller.environment)?;
+        parse_rules(&request.allow).map_err(Error::Invalid)?;
         let draft = Draft {
             asker: caller.name,
             text: request.text,
@@ -193,7 +186,7 @@ impl AgentService for Api {
                 .map(inbound::attachment)
                 .collect(),
         };
-        let completed = draft.complete(&session.workspace.log.directory, &settings)?;
+        let completed = draft.complete(session.log().directory(), &settings)?;
         let question = Question {
             key: text(request.idempotency_key),
             mode: caller.mode,
@@ -276,7 +269,7 @@ impl AgentService for Api {
         let request = request.into_inner();
         Draft::check_size(&request.draft)?;
         let (session, caller) = self.open(&request.session, request.caller)?;
-        let mut settings = session.workspace.settings(&caller.environment)?;
+        let mut settings = session.workspace().settings(&caller.environment)?;
         settings.adopt(caller.mode, request.no_reasoning.map(|off| !off));
         let mode = outbound::mode(settings.mode).into();
         session.preread(settings, request.draft).await?;
@@ -296,8 +289,8 @@ impl AgentService for Api {
         request: Request<pb::GetContextRequest>,
     ) -> Reply<pb::GetContextResponse> {
         let request = request.into_inner();
-        let work = self.work(&request.session, request.caller).await?;
-        let conversation = work.conversation().await?;
+        let (session, model) = self.model(&request.session, request.caller).await?;
+        let conversation = session.workspace().next_conversation(&model).await?;
         let parts = conversation.parts(|tool| match tools::mcp_server_of(&tool.name) {
             Some(server) => format!("MCP {server}"),
             None => "built-in tools".into(),
@@ -306,9 +299,9 @@ impl AgentService for Api {
             .into_iter()
             .map(|(name, tokens)| pb::ContextPart { name, tokens });
         reply(pb::GetContextResponse {
-            window: work.window.unwrap_or(0),
+            window: model.window().unwrap_or(0),
             tokens: conversation.tokens(),
-            compacts_at: idle::threshold(&work).unwrap_or(0),
+            compacts_at: idle::threshold(session.log(), &model).unwrap_or(0),
             parts: parts.collect(),
         })
     }
@@ -318,9 +311,13 @@ impl AgentService for Api {
         request: Request<pb::GetNextRequestRequest>,
     ) -> Reply<pb::GetNextRequestResponse> {
         let request = request.into_inner();
-        let work = self.work(&request.session, request.caller).await?;
-        let prompt = work.conversation().await?.prompt();
-        let body = work.route.server.body(&work.request(&prompt)?).to_string();
+        let (session, model) = self.model(&request.session, request.caller).await?;
+        let prompt = session
+            .workspace()
+            .next_conversation(&model)
+            .await?
+            .prompt();
+        let body = model.body(&model.request(&prompt)).to_string();
         reply(pb::GetNextRequestResponse { body })
     }
 
@@ -375,8 +372,7 @@ impl AgentService for Api {
         let caller = Caller::from(request.into_inner().caller);
         let (services, directory) = (self.services(), caller.directory()?);
         let load = |choice: &_| services.settings(&caller.environment, &directory, choice);
-        let (offers, problems) =
-            resolve::survey(&services.backends, &load(&caller.choice)?, load).await?;
+        let (offers, problems) = services.models.survey(&load(&caller.choice)?, load).await?;
         let models = offers.into_iter().map(outbound::offer).collect();
         reply(pb::ListModelsResponse { models, problems })
     }
@@ -422,18 +418,9 @@ impl AgentService for Api {
         request: Request<pb::DeriveModelRequest>,
     ) -> Reply<pb::DeriveModelResponse> {
         let request = request.into_inner();
-        let settings = self.settings(&request.caller.into())?;
-        let Services {
-            backends, store, ..
-        } = self.services();
-        let route = Route::find(backends, store, &settings, None)
-            .await
-            .map_err(Error::from)?;
-        let model = route
-            .server
-            .derive_model(&route.model, request.window)
-            .await;
-        let model = model.map_err(|failure| Error::Blocked(route.explain(&failure)))?;
+        let settings = Arc::new(self.settings(&request.caller.into())?);
+        let model = self.services().models.resolve(&settings, None).await;
+        let model = model.map_err(Error::from)?.derive(request.window).await?;
         reply(pb::DeriveModelResponse { model })
     }
 
@@ -467,15 +454,20 @@ impl Api {
         Ok(settings)
     }
 
-    async fn work(&self, session: &str, caller: Option<pb::Caller>) -> Result<Work> {
+    async fn model(
+        &self,
+        session: &str,
+        caller: Option<pb::Caller>,
+    ) -> Result<(Arc<Session>, Model)> {
         let (session, caller) = self.open(session, caller)?;
-        let settings = Arc::new(session.workspace.settings(&caller.environment)?);
-        Ok(Work::open(&session.workspace, &settings, Load::Never).await?)
+        let settings = Arc::new(session.workspace().settings(&caller.environment)?);
+        let model = session.workspace().model(&settings).await?;
+        Ok((session, model))
     }
 }
 
 fn describe(session: &Session) -> pb::Session {
-    outbound::session(session.workspace.log.status())
+    outbound::session(session.log().status())
 }
 
 /// Keeps a session in memory while a client follows it.

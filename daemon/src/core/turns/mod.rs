@@ -59,8 +59,8 @@ impl Turns {
         self.running.as_ref().map(|running| running.turn)
     }
 
-    pub fn is_queued(&self, turn: u64) -> bool {
-        self.queue.iter().any(|(queued, _)| *queued == turn)
+    pub fn waiting_approval(&self) -> Option<u64> {
+        self.running.as_ref()?.approval
     }
 
     pub fn apply(&mut self, record: &Record) {

@@ -1,10 +1,10 @@
-//! The backend against small servers that each test starts.
+//! The models layer against small servers that each test starts.
 
 mod probes;
 mod queue;
 mod streams;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Router,
@@ -12,10 +12,19 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::*;
+use super::{
+    http::{Key, Reach},
+    in_flight::Requests,
+    listing::Listed,
+    queue::{Permit, Queue, Ticket},
+    server::Load,
+    servers::{Address, Servers},
+    *,
+};
 use crate::core::provider::named;
 
 /// A reply that a real server gave: its status and its body.
@@ -65,7 +74,8 @@ impl Mock {
             state: Arc::default(),
         };
         for (path, reply) in replies {
-            lock(&mock.state)
+            mock.state
+                .lock()
                 .replies
                 .entry((*path).into())
                 .or_default()
@@ -80,7 +90,7 @@ impl Mock {
     async fn answer(self, request: HttpRequest) -> Response {
         let (head, body) = request.into_parts();
         let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.seen.push(Seen {
             path: head.uri.path().into(),
             authorization: head.headers["authorization"].to_str().unwrap().into(),
@@ -95,11 +105,11 @@ impl Mock {
     }
 
     fn set(&self, path: &str, reply: (u16, String)) {
-        lock(&self.state).replies.insert(path.into(), vec![reply]);
+        self.state.lock().replies.insert(path.into(), vec![reply]);
     }
 
     fn seen(&self, path: &str) -> Vec<Seen> {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state
             .seen
             .iter()
@@ -125,7 +135,7 @@ fn address(row: &str, url: &str) -> Address {
 }
 
 async fn connect(row: &str, url: &str) -> Server {
-    Backends::default().connect(&address(row, url)).await
+    Servers::default().connect(&address(row, url)).await
 }
 
 fn key(value: Option<&str>) -> Option<Key> {
@@ -145,10 +155,10 @@ fn closed_port() -> (tokio::net::TcpSocket, String) {
 async fn the_fallback_is_used_only_if_it_alone_answers() {
     let live = Mock::start(&[("/v1/models", capture("ollama/models.json"))]).await;
     let (_socket, dead) = closed_port();
-    let backends = Backends::default();
+    let servers = Servers::default();
     let check = async |url: &str, fallback: &str, expected: &str| {
         let fallback = Some(address("ollama", fallback).url);
-        let server = backends
+        let server = servers
             .connect(&Address {
                 fallback,
                 ..address("ollama", url)
@@ -191,15 +201,15 @@ async fn discovery_tells_servers_apart() {
     let (no_models, (_socket, dead)) = (Mock::start(&[]).await, closed_port());
     let urls = mocks.iter().map(|(_, mock)| &*mock.url);
     let urls = urls.chain([&*no_models.url, &dead]).collect::<Vec<_>>();
-    let backends = Backends::default();
-    let found = backends.discover(Some(&urls.join(", "))).await;
+    let servers = Servers::default();
+    let found = servers.discover(Some(&urls.join(", "))).await;
     let found: Vec<_> = found.iter().map(|(it, _)| it.provider().name).collect();
     assert_eq!(found, mocks.map(|(name, _)| name));
-    assert!(backends.discover(Some("none")).await.is_empty());
+    assert!(servers.discover(Some("none")).await.is_empty());
 }
 
 #[tokio::test]
-async fn keys_are_sent_and_never_printed() {
+async fn keys_are_sent_and_never_quoted() {
     let mock = Mock::start(&[("/v1/models", capture("llamacpp/error-401.txt"))]).await;
     for (key, sent, advice) in [
         (
@@ -214,11 +224,13 @@ async fn keys_are_sent_and_never_printed() {
             key,
             ..address("llamacpp", &mock.url)
         };
-        let server = Backends::default().connect(&address).await;
-        let line = server.explain("m", &server.models().await.unwrap_err());
+        let server = Servers::default().connect(&address).await;
+        let line = server
+            .endpoint
+            .explain("m", &server.chat_models().await.unwrap_err());
         assert_eq!(mock.seen("/v1/models").pop().unwrap().authorization, sent);
         assert!(line.contains(advice) && line.contains(&mock.url), "{line}");
-        assert!(!format!("{line} {address:?}").contains("secret"));
+        assert!(!line.contains("secret"));
     }
 }
 

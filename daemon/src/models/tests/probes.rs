@@ -8,6 +8,15 @@ fn nothing_running() -> (u16, String) {
     ok(json!({"models": []}))
 }
 
+/// Whether the cache was lost since this was last asked.
+fn lost_cache(server: &Server, model: &str) -> bool {
+    let mut cache = server.cache();
+    let lost = matches!(cache.of("session", model), Cached::Lost);
+    cache.occupy("session", model);
+    cache.set("session", Cached::Unknown);
+    lost
+}
+
 #[tokio::test]
 async fn llama_server_tells_all_and_a_restart_is_noticed() {
     let props = capture("llamacpp/props.json");
@@ -33,15 +42,16 @@ async fn llama_server_tells_all_and_a_restart_is_noticed() {
         ..Probe::default()
     };
     assert_eq!(*first, expected);
-    server.forget("any name");
+    server.expire_probe("any name");
     assert_eq!(*server.probe("any name", Load::Always).await, expected);
+    assert!(!lost_cache(&server, "any name"));
 
     let restarted = props.1.replace("__media_A", "__media_B");
     let restarted = restarted.replace(r#""supports_tools":true"#, r#""supports_tools":false"#);
     mock.set("/props", (200, restarted));
-    server.forget("any name");
+    server.expire_probe("any name");
     let probe = server.probe("any name", Load::Never).await;
-    assert_eq!((probe.epoch, probe.tools), (1, Some(false)));
+    assert!(lost_cache(&server, "any name") && probe.tools == Some(false));
     assert!(probe.warnings[0].contains("cannot carry tools"));
 }
 
@@ -52,7 +62,7 @@ async fn a_server_that_is_down_still_gives_a_probe() {
         .await
         .probe("m", Load::Always)
         .await;
-    assert!(!probe.reachable && !probe.loaded && probe.window.is_none() && probe.epoch > 0);
+    assert!(!probe.reachable && !probe.loaded && probe.window.is_none());
 }
 
 #[tokio::test]
@@ -83,19 +93,17 @@ async fn ollama_reveals_the_window_once_the_model_is_loaded() {
     );
     for _ in 0..2 {
         let warm = server.probe("smol", Load::Always).await;
-        assert_eq!(
-            (warm.loaded, warm.window, warm.epoch),
-            (true, Some(4096), 0)
-        );
+        assert_eq!((warm.loaded, warm.window), (true, Some(4096)));
+        assert!(!lost_cache(&server, "smol"));
     }
     assert!(!server.probe("smol-tools", Load::IfNoOther).await.loaded);
     assert_eq!(mock.seen("/api/generate").len(), 1);
     assert_eq!(mock.seen("/api/show").len(), 2, "once for each model");
 
     mock.set("/api/ps", nothing_running());
-    server.forget("smol");
+    server.expire_probe("smol");
     let unloaded = server.probe("smol", Load::Never).await;
-    assert_eq!((unloaded.loaded, unloaded.epoch), (false, 1));
+    assert!(!unloaded.loaded && lost_cache(&server, "smol"));
 }
 
 #[tokio::test]
@@ -127,7 +135,7 @@ async fn a_missing_model_is_named_and_never_loaded() {
         let server = connect(row, &format!("{}/v1", mock.url)).await;
         let probe = server.probe("nope", Load::Always).await;
         assert!(probe.reachable && !probe.loaded && probe.warnings[0].contains(advice));
-        assert!(lock(&mock.state).seen.iter().all(|it| it.body.is_null()));
+        assert!(mock.state.lock().seen.iter().all(|it| it.body.is_null()));
     }
 }
 
@@ -202,8 +210,8 @@ async fn only_chat_models_are_offered() {
         loaded: true,
         window: None,
     };
-    assert_eq!(server.models().await.unwrap(), [coder]);
-    assert_eq!(server.all_models().await.unwrap().len(), 2);
+    assert_eq!(server.chat_models().await.unwrap(), [coder]);
+    assert_eq!(server.model_names().await.unwrap().len(), 2);
 }
 
 #[tokio::test]
@@ -226,12 +234,13 @@ async fn llama_swap_is_asked_about_a_model_only_while_it_runs() {
     .await;
     let server = mock.server("llamaswap").await;
     assert_eq!(
-        Backends::default().identify(server.url(), None).await.ok(),
+        Servers::default().identify(server.url(), None).await.ok(),
         named("llamaswap")
     );
     assert!(!server.probe("b", Load::IfNoOther).await.loaded);
     assert!(
-        lock(&mock.state)
+        mock.state
+            .lock()
             .seen
             .iter()
             .all(|it| !it.path.starts_with("/upstream"))
@@ -269,7 +278,7 @@ async fn a_model_that_is_unlisted_or_only_starting_is_not_swapped_out() {
         assert!(!server.probe("a", Load::Never).await.loaded);
 
         let is_list = |seen: &Seen| [MODELS, "/running"].contains(&&*seen.path);
-        assert!(lock(&mock.state).seen.iter().all(is_list), "{row}");
+        assert!(mock.state.lock().seen.iter().all(is_list), "{row}");
     }
 }
 
@@ -284,7 +293,7 @@ async fn a_look_that_fails_does_not_forget_the_window() {
     assert_eq!(server.probe("smol", Load::Never).await.window, Some(4096));
 
     mock.set(MODELS, (500, String::new()));
-    server.forget("smol");
+    server.expire_probe("smol");
 
     assert_eq!(server.probe("smol", Load::Never).await.window, Some(4096));
 }
@@ -292,8 +301,8 @@ async fn a_look_that_fails_does_not_forget_the_window() {
 #[tokio::test]
 async fn a_server_is_recognised_once_it_has_loaded_and_again_when_it_is_replaced() {
     let mock = Mock::start(&[(MODELS, (503, "Loading model".into()))]).await;
-    let (backends, url) = (Backends::default(), address("openai", &mock.url).url);
-    let identify = async || backends.identify(&url, None).await.map(|row| row.name);
+    let (servers, url) = (Servers::default(), address("openai", &mock.url).url);
+    let identify = async || servers.identify(&url, None).await.map(|row| row.name);
     assert_eq!(
         identify().await,
         Err(Failure::Loading("Loading model".into()))
@@ -318,13 +327,13 @@ async fn a_lookup_that_fails_does_not_make_a_server_another() {
         (version, ok(json!({"version": "1"}))),
     ];
     let mock = Mock::start(&replies).await;
-    let (backends, url) = (Backends::default(), address("openai", &mock.url).url);
-    backends.identify(&url, None).await.unwrap();
+    let (servers, url) = (Servers::default(), address("openai", &mock.url).url);
+    servers.identify(&url, None).await.unwrap();
 
     mock.set(version, (502, String::new()));
     grow_stale().await;
 
-    assert_eq!(backends.identify(&url, None).await.unwrap().name, "ollama");
+    assert_eq!(servers.identify(&url, None).await.unwrap().name, "ollama");
 }
 
 async fn grow_stale() {

@@ -36,7 +36,7 @@ fn who_may_run_beside_a_call_and_between_two() {
         change(&mut second);
         let first = at_once(&queue, ticket("a", slots)).unwrap();
         let beside = at_once(&queue, second.clone()).is_some();
-        let _rest = first.rest();
+        let _place = first.reserve();
         assert_eq!([beside, at_once(&queue, second).is_some()], expected);
     }
     check(false, 4, |_| (), [true, true]);
@@ -55,15 +55,14 @@ fn a_turn_passes_those_who_wait_for_it_and_they_keep_their_order() {
     let queue = Queue::new(false);
     let told = Cell::new(0);
     let tell = || told.set(told.get() + 1);
-    let rest = at_once(&queue, ticket("a", 1)).unwrap().rest();
+    let place = at_once(&queue, ticket("a", 1)).unwrap().reserve();
     let mut second = pin!(queue.enter(ticket("b", 1), tell));
     let mut third = pin!(queue.enter(ticket("c", 1), tell));
     assert!(second.as_mut().now_or_never().is_none() && third.as_mut().now_or_never().is_none());
     assert_eq!(told.get(), 2);
 
-    drop((at_once(&queue, ticket("a", 1)).unwrap(), rest));
+    drop((at_once(&queue, ticket("a", 1)).unwrap(), place));
     assert!(third.as_mut().now_or_never().is_none());
-    assert_eq!(queue.last_user().as_deref(), Some("b"));
     drop(second.now_or_never().unwrap());
     assert!(third.now_or_never().is_some());
 }
@@ -71,18 +70,29 @@ fn a_turn_passes_those_who_wait_for_it_and_they_keep_their_order() {
 #[test]
 fn background_work_yields_to_a_person_who_is_not_told_of_it() {
     let queue = Queue::new(true);
-    assert!(queue.touched_last("a"));
-    let background = queue.enter_background(ticket("a", 4)).unwrap();
+    assert!(queue.has_focus("a"));
+    let background = queue
+        .enter_background(ticket("a", 4))
+        .now_or_never()
+        .flatten()
+        .unwrap();
     assert!(background.wanted().now_or_never().is_none());
     let mut person = pin!(queue.enter(ticket("b", 4), || panic!("told to wait")));
     assert!(person.as_mut().now_or_never().is_none());
     assert!(background.wanted().now_or_never().is_some());
     drop(background);
 
-    let rest = person.now_or_never().unwrap().rest();
-    assert!(!queue.touched_last("a") && queue.touched_last("b"));
-    assert!(queue.enter_background(ticket("a", 4)).is_none());
-    assert!(queue.vacant().now_or_never().is_none());
-    drop(rest);
-    assert!(queue.vacant().now_or_never().is_some());
+    let place = person.now_or_never().unwrap().reserve();
+    assert!(!queue.has_focus("a") && queue.has_focus("b"));
+    assert!(
+        queue
+            .enter_background(ticket("a", 4))
+            .now_or_never()
+            .unwrap()
+            .is_none()
+    );
+    let mut idle = pin!(queue.enter_background(ticket("b", 4)));
+    assert!(idle.as_mut().now_or_never().is_none());
+    drop(place);
+    assert!(idle.now_or_never().unwrap().is_some());
 }

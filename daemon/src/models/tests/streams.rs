@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
-use serde_json::Map;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -11,33 +10,38 @@ use tokio::{
 };
 
 use super::*;
-use crate::core::chat::{Message, Prompt, ToolSpec};
+use crate::{
+    config::{Environment, Settings},
+    core::{
+        chat::{Message, Prompt, ToolSpec},
+        choice::Choice,
+    },
+    store::Store,
+};
 
 const CHAT: &str = "/v1/chat/completions";
 const HEADERS: &str = "HTTP/1.1 200 OK\r\n\r\n";
 const WORD: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"é\"}}]}\n\n";
 const STOP: &str = "data: {\"choices\":[{\"finish_reason\":\"stop\"}]}\n\n";
 
-#[derive(Default)]
-struct Parts {
-    prompt: Prompt,
-    sampling: Map<String, Value>,
-    probe: Probe,
+async fn lease(server: Server, sampling: Value) -> Lease {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("config.yaml");
+    std::fs::write(&file, json!({"sampling": sampling}).to_string()).unwrap();
+    let environment: Environment = [("MM_CONFIG", file.to_str().unwrap())]
+        .into_iter()
+        .collect();
+    let settings = Settings::load(&environment, None, &Choice::default()).unwrap();
+    let store = Arc::new(Store::open(directory.path()).unwrap());
+    let model = Model::new(server, "m", &Arc::new(settings), &store);
+    model
+        .acquire("test", 0, Priority::Relayed, |_| {})
+        .await
+        .unwrap()
 }
 
-impl Parts {
-    fn request(&self) -> Request<'_> {
-        Request {
-            model: "m",
-            prompt: &self.prompt,
-            sampling: &self.sampling,
-            probe: &self.probe,
-            reasoning: true,
-            max_tokens: None,
-            forbid_calls: false,
-            watchdog: None,
-        }
-    }
+async fn chat(lease: &Lease) -> Result<Stream, Failure> {
+    lease.chat(&lease.request(&Prompt::default())).await
 }
 
 /// The pieces in short, then the end or the failure.
@@ -69,8 +73,8 @@ async fn check(body: &str, expected: &str) {
             .chunks(size)
             .map(|it| Ok(it.to_vec().into()));
         let chunks = stream::iter(chunks.collect::<Vec<_>>()).boxed();
-        let slot = slots::Occupied::new(&Arc::default());
-        let found = transcript(Stream::new(chunks, None, slot)).await;
+        let request = Requests::default().begin();
+        let found = transcript(Stream::new(chunks, None, request)).await;
         assert!(found.starts_with(expected), "{found}");
     }
 }
@@ -204,59 +208,61 @@ async fn failures_are_sorted_and_explained() {
     ] {
         let mock = Mock::start(&[(CHAT, reply)]).await;
         let server = connect(row, &format!("{}/v1", mock.url)).await;
-        let failure = server
-            .chat(&Parts::default().request())
+        let failure = chat(&lease(server.clone(), json!({})).await)
             .await
             .err()
             .unwrap();
         assert!(format!("{failure:?}").starts_with(kind), "{failure:?}");
-        let line = server.explain("m", &failure);
+        let line = server.endpoint.explain("m", &failure);
         assert!(line.contains(advice), "{line}");
     }
     let (_socket, dead) = closed_port();
     let server = connect("ollama", &dead).await;
-    let line = server.explain("m", &server.models().await.unwrap_err());
+    let line = server
+        .endpoint
+        .explain("m", &server.chat_models().await.unwrap_err());
     assert!(
         line.contains(&dead) && line.contains("ollama serve"),
         "{line}"
     );
-    assert_eq!(server.explain("m", &Failure::refused(418, "Odd.")), "Odd.");
+    assert_eq!(
+        server.endpoint.explain("m", &Failure::refused(418, "Odd.")),
+        "Odd."
+    );
 }
 
 #[tokio::test]
 async fn the_body_takes_sampling_but_keeps_its_own_keys() {
-    let mut parts = Parts::default();
+    let mut prompt = Prompt::default();
     let (name, description) = Default::default();
-    parts.prompt.tools = Arc::new([ToolSpec {
+    prompt.tools = Arc::new([ToolSpec {
         name,
         description,
         parameters: json!({}),
     }]);
-    parts
-        .prompt
-        .messages
-        .push(Arc::new(Message::System("s".into())));
+    prompt.messages.push(Arc::new(Message::System("s".into())));
     let sampling = json!({
         "model": "x", "messages": [], "tools": [], "stream": false, "odd": 1, "top_p": 0.5,
         "max_tokens": 9, "n_predict": 9, "chat_template_kwargs": {"mine": 1},
     });
-    parts.sampling = serde_json::from_value(sampling).unwrap();
-    parts.probe.sampling = serde_json::from_value(json!({"top_p": 1, "temperature": 2})).unwrap();
+    let llama = lease(connect("llamacpp", "box").await, sampling.clone()).await;
     let request = Request {
         reasoning: false,
         max_tokens: Some(1),
         forbid_calls: true,
-        ..parts.request()
+        prompt: &prompt,
     };
     let expected = json!({
         "model": "m", "messages": [{"role": "system", "content": "s"}],
-        "tools": [parts.prompt.tools[0].to_wire()], "stream": true,
+        "tools": [prompt.tools[0].to_wire()], "stream": true,
         "stream_options": {"include_usage": true}, "return_progress": true,
-        "top_p": 0.5, "temperature": 2, "odd": 1, "max_tokens": 1,
+        "top_p": 0.5, "odd": 1, "max_tokens": 1,
         "chat_template_kwargs": {"mine": 1, "enable_thinking": false}, "tool_choice": "none",
     });
-    assert_eq!(connect("llamacpp", "box").await.body(&request), expected);
-    let ollama = connect("ollama", "box").await.body(&request);
+    assert_eq!(llama.body(&request), expected);
+    let ollama = lease(connect("ollama", "box").await, sampling)
+        .await
+        .body(&request);
     assert_eq!(ollama["reasoning_effort"], "none");
     assert_eq!(ollama.get("return_progress"), None);
 }
@@ -265,12 +271,15 @@ async fn the_body_takes_sampling_but_keeps_its_own_keys() {
 async fn a_refused_reasoning_switch_is_left_out() {
     let refusal = (400, "Unknown argument: chat_template_kwargs".into());
     let mock = Mock::start(&[(CHAT, refusal), (CHAT, (200, STOP.into()))]).await;
-    let parts = Parts::default();
+    let (lease, prompt) = (
+        lease(mock.server("openai").await, json!({})).await,
+        Prompt::default(),
+    );
     let request = Request {
         reasoning: false,
-        ..parts.request()
+        ..lease.request(&prompt)
     };
-    mock.server("openai").await.chat(&request).await.unwrap();
+    lease.chat(&request).await.unwrap();
     let body = &mock.seen(CHAT)[1].body;
     assert_eq!(body.get("chat_template_kwargs"), None);
     assert_eq!(body["reasoning_effort"], "none");
@@ -281,8 +290,8 @@ async fn only_a_dropped_stream_makes_the_next_wait_for_its_slot() {
     let slots = |busy| ("/slots", ok(json!([{"is_processing": busy}])));
     let answer = (CHAT, (200, format!("{WORD}{STOP}")));
     let mock = Mock::start(&[answer, slots(true), slots(true), slots(false)]).await;
-    let (server, parts) = (mock.server("llamacpp").await, Parts::default());
-    let chat = async || server.chat(&parts.request()).await.unwrap();
+    let lease = lease(mock.server("llamacpp").await, json!({})).await;
+    let chat = async || chat(&lease).await.unwrap();
     transcript(chat().await).await;
     drop(chat().await);
     assert!(mock.seen("/slots").is_empty());
@@ -298,10 +307,10 @@ async fn read_request(socket: &mut TcpStream) {
     }
 }
 
-async fn by_hand() -> (TcpListener, Server) {
+async fn by_hand() -> (TcpListener, Lease) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let server = connect("ollama", &listener.local_addr().unwrap().to_string()).await;
-    (listener, server)
+    (listener, lease(server, json!({})).await)
 }
 
 async fn eleven_minutes() {
@@ -312,9 +321,9 @@ async fn eleven_minutes() {
 
 #[tokio::test]
 async fn no_deadline_ends_a_long_silence_and_dropping_hangs_up() {
-    let (listener, server) = by_hand().await;
+    let (listener, lease) = by_hand().await;
     let client = async {
-        let mut stream = server.chat(&Parts::default().request()).await.unwrap();
+        let mut stream = chat(&lease).await.unwrap();
         assert_eq!(stream.next().await, Ok(Piece::Text("é".into())));
     };
     let model = async {
@@ -335,22 +344,21 @@ async fn the_watchdog_measures_silence_and_ignores_pings() {
     let minute = Duration::from_secs(60);
     let lines = stream::iter([WORD; 5]).chain(stream::repeat(": ping\n"));
     let lines = lines.then(move |line| time::sleep(minute).map(move |()| Ok(line.into())));
-    let slot = slots::Occupied::new(&Arc::default());
+    let request = Requests::default().begin();
     let began = Instant::now();
-    let stream = Stream::new(lines.boxed(), Some(minute * 3 / 2), slot);
+    let stream = Stream::new(lines.boxed(), Some(minute * 3 / 2), request);
     assert_eq!(transcript(stream).await, "ééééé | Silent(90s)");
     assert_eq!(began.elapsed().as_secs(), 390);
 }
 
 #[tokio::test]
 async fn a_stale_connection_is_replaced_and_a_new_one_is_not() {
-    let (listener, server) = by_hand().await;
+    let (listener, lease) = by_hand().await;
     let client = async {
-        let parts = Parts::default();
-        let failure = server.chat(&parts.request()).await.err();
+        let failure = chat(&lease).await.err();
         assert!(matches!(failure, Some(Failure::Broken(_))));
         for _ in 0..2 {
-            let stream = server.chat(&parts.request()).await.unwrap();
+            let stream = chat(&lease).await.unwrap();
             assert_eq!(transcript(stream).await, " | stop ? ?");
         }
     };

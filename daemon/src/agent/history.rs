@@ -3,17 +3,17 @@
 //! One that loses something is tried out first and logged once the server has answered, so a server
 //! that fails whatever it is asked costs nothing.
 
-use std::{iter, path::PathBuf};
+use std::iter;
 
-use super::{Work, Workspace};
+use super::worker::Agent;
 use crate::{
     core::{
         context::Conversation,
         error::{Error, Result},
         event::{Compacted, Event, ImagesLeftOut, Rewrite, Severity},
     },
-    files::{atomic, path},
-    models::Failure,
+    files::atomic,
+    models::{Failure, Model},
 };
 
 /// The conversation as it would be after changes that are not in the log yet.
@@ -43,39 +43,39 @@ impl Trial {
         self.changes.push(Change::Rewrite(rewrite));
     }
 
-    pub fn warn(&mut self, warning: String) {
-        self.changes.push(Change::Warning(warning));
-    }
-}
-
-impl Work {
-    /// The conversation, ready for a compaction to be planned on it.
-    pub fn history(&self) -> Conversation {
-        let directory = self.workspace.saved_questions();
-        self.log().conversation().saving_in(&directory)
-    }
-
     /// What to send in place of a prompt whose images may have caused this failure, in order.
-    pub fn without_images(&self, trial: &Trial, failure: &Failure) -> Vec<Trial> {
-        let suspects = trial.conversation.suspect_images();
+    pub fn without_images(&self, model: &Model, failure: &Failure) -> Vec<Trial> {
+        let suspects = self.conversation.suspect_images();
         if suspects.is_empty() || !failure.may_blame_content() {
             return Vec::new();
         }
-        let said = self.route.explain(failure);
+        let said = model.explain(failure);
         let without = suspects.into_iter().map(|suspects| {
             let what = match suspects.images.len() {
                 1 => "an image is".into(),
                 count => format!("{count} images are"),
             };
-            let mut trial = trial.clone();
+            let mut trial = self.clone();
             trial.conversation.leave_out(&suspects);
             trial.changes.push(Change::LeaveOut(suspects));
             trial.warn(format!("{what} left out, since the server refused: {said}"));
             trial
         });
         // A server's own error may pass by itself.
-        let again = iter::once(trial.clone()).filter(|_| failure.status() == 500);
+        let again = iter::once(self.clone()).filter(|_| failure.status() == 500);
         again.chain(without).collect()
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.changes.push(Change::Warning(warning));
+    }
+}
+
+impl Agent {
+    /// The conversation, ready for a compaction to be planned on it.
+    pub fn history(&self) -> Conversation {
+        let directory = self.workspace().saved_questions();
+        self.log().conversation().saving_in(&directory)
     }
 
     pub fn commit(&self, trial: Trial) -> Result<()> {
@@ -108,22 +108,22 @@ impl Work {
             background,
         };
         log.append(Event::Compacted(compacted.clone()))?;
-        self.workspace.toolbox.forget_instructions();
-        tracing::info!(session = log.id, before, after, background, "compacted");
+        self.workspace().toolbox().forget_instructions();
+        tracing::info!(session = log.id(), before, after, background, "compacted");
         Ok(compacted)
     }
 
     /// A fork has the log of its original, but not the files that the log refers to.
     pub fn restore_saved_questions(&self) -> Result<()> {
-        match self.workspace.saved_questions().exists() {
+        match self.workspace().saved_questions().exists() {
             true => Ok(()),
             false => self.save_questions(&self.history()),
         }
     }
 
     fn save_questions(&self, conversation: &Conversation) -> Result<()> {
-        let directory = self.workspace.saved_questions();
-        let longest_line = self.workspace.budget().output_bytes() / 2;
+        let directory = self.workspace().saved_questions();
+        let longest_line = self.workspace().budget().output_bytes() / 2;
         for (name, text) in conversation.saved_files() {
             let (file, text) = (directory.join(name), wrapped(&text, longest_line));
             if std::fs::read(&file).is_ok_and(|saved| saved == text.as_bytes()) {
@@ -134,14 +134,6 @@ impl Work {
             })?;
         }
         Ok(())
-    }
-}
-
-impl Workspace {
-    /// Beside the session's saved output, which `read` opens unasked and `mm rm` deletes.
-    pub(super) fn saved_questions(&self) -> PathBuf {
-        let tools = path::real(&self.services.paths.data).join("tools");
-        tools.join(&self.log.id).join("out/questions")
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::Workspace;
+use super::workspace::Workspace;
 use crate::{
     config::{Environment, Settings},
     core::event::Facts,
@@ -14,11 +14,11 @@ use crate::{
 impl Workspace {
     /// The facts as they are now, and any warnings from reading them.
     pub fn facts(&self, settings: &Settings) -> (Facts, Vec<String>) {
-        let directory = &self.log.directory;
+        let directory = self.log().directory();
         let instructions = project::instructions(directory, &settings.user_directory);
         let zone = time_zone(&settings.environment).unwrap_or(TimeZone::UTC);
         let facts = Facts {
-            directory: directory.clone(),
+            directory: directory.into(),
             instructions: instructions.text,
             date: zone.to_datetime(Timestamp::now()).date().to_string(),
             mode: settings.mode,

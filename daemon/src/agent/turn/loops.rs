@@ -8,32 +8,32 @@ const LONGEST_CYCLE: usize = 3;
 const ROUNDS: usize = 3;
 
 #[derive(Default)]
-pub(super) struct Rut {
+pub(super) struct Loops {
     steps: Vec<u64>,
     nudged: bool,
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Depth {
-    Free,
-    Entered,
-    /// Still circling after a nudge.
-    Stuck,
+pub(super) enum Looping {
+    No,
+    Begun,
+    /// Also after a nudge.
+    Still,
 }
 
-impl Rut {
-    pub fn step(&mut self, call: &Call, result: &str) -> Depth {
+impl Loops {
+    pub fn step(&mut self, call: &Call, result: &str) -> Looping {
         let mut hasher = DefaultHasher::new();
         (&call.name, &call.arguments, result).hash(&mut hasher);
         self.steps.push(hasher.finish());
         if !(1..=LONGEST_CYCLE).any(|cycle| self.repeats(cycle)) {
             self.nudged = false;
-            return Depth::Free;
+            return Looping::No;
         }
         if self.nudged {
-            Depth::Stuck
+            Looping::Still
         } else {
-            Depth::Entered
+            Looping::Begun
         }
     }
 
@@ -54,25 +54,25 @@ impl Rut {
 mod tests {
     use super::*;
 
-    /// Each letter is a call and its result. Returns a letter for each depth.
+    /// Each letter is a call and its result. Returns a letter for each verdict.
     fn check(steps: &str) -> String {
-        let mut rut = Rut::default();
-        let depth = |step: char| {
+        let mut loops = Loops::default();
+        let verdict = |step: char| {
             let call = Call {
                 id: String::new(),
                 name: "bash".into(),
                 arguments: step.to_ascii_lowercase().into(),
             };
-            match rut.step(&call, &step.to_string()) {
-                Depth::Free => '.',
-                Depth::Entered => {
-                    rut.nudged();
+            match loops.step(&call, &step.to_string()) {
+                Looping::No => '.',
+                Looping::Begun => {
+                    loops.nudged();
                     'n'
                 }
-                Depth::Stuck => 'S',
+                Looping::Still => 'S',
             }
         };
-        steps.chars().map(depth).collect()
+        steps.chars().map(verdict).collect()
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::{
         choice::Choice,
         error::{Error, Result},
     },
-    models::Backends,
+    models::Models,
     project::Vaults,
     store::Store,
     tools::{Rule, Tools},
@@ -19,7 +19,7 @@ use crate::{
 pub struct Services {
     pub paths: Paths,
     pub store: Arc<Store>,
-    pub backends: Arc<Backends>,
+    pub models: Arc<Models>,
     pub tools: Tools,
     pub vaults: Vaults,
 }

@@ -1,8 +1,11 @@
-//! What followers see beside the log: the answer and the tool output under way, and the status.
+//! What is going on in a session now: its status, and the answer and tool output under way.
+//!
+//! It is for display. No decision about a turn depends on it.
 
-use std::{mem, sync::Arc};
+use std::sync::Arc;
 
-use super::{Log, State, now_ms};
+use tokio::sync::watch;
+
 use crate::{
     core::{
         error::Error,
@@ -15,6 +18,8 @@ use crate::{
 const OUTPUT_BYTES: usize = 32 << 10;
 /// How much of it the model is told if the tool is interrupted.
 const INTERRUPTED_BYTES: usize = 512;
+
+pub struct Presence(pub(super) watch::Sender<Live>);
 
 pub(super) struct Live {
     pub status: Arc<Status>,
@@ -41,6 +46,7 @@ pub struct Status {
 pub struct Waiting {
     pub turn: u64,
     pub question: Arc<Question>,
+    /// It waits for a client to confirm it.
     pub held: bool,
 }
 
@@ -73,49 +79,6 @@ pub(super) struct Output {
     pub text: String,
 }
 
-impl Live {
-    pub fn new(state: &State, partial: Partial) -> Self {
-        Self {
-            status: Arc::new(Status::of(state)),
-            partial,
-            output: Output::default(),
-            closed: None,
-        }
-    }
-
-    pub fn apply(&mut self, event: &Event, state: &State) {
-        match event {
-            Event::Answer(_) => self.partial = Partial::default(),
-            Event::ToolStarted { action, .. } | Event::ToolFinished { action, .. } => {
-                self.output = Output {
-                    call_id: action.call_id.clone(),
-                    ..Output::default()
-                };
-            }
-            _ => {}
-        }
-        self.refresh(state);
-    }
-
-    /// Takes over what the log says. Returns whether followers should be told.
-    pub fn refresh(&mut self, state: &State) -> bool {
-        let new = Status::of(state);
-        let status = &self.status;
-        let held = |status: &Status| status.queue.iter().filter(|waiting| waiting.held).count();
-        let same = (&new.row, new.tokens, new.window, held(&new))
-            == (&status.row, status.tokens, status.window, held(status));
-        if !same {
-            self.status = Arc::new(Status {
-                working: status.working,
-                activity: status.activity.clone(),
-                clients: status.clients.clone(),
-                ..new
-            });
-        }
-        !same
-    }
-}
-
 impl Status {
     /// Of a session that is not in memory.
     pub fn stored(row: Row) -> Self {
@@ -132,35 +95,14 @@ impl Status {
         }
     }
 
-    pub fn has_turn(&self, turn: u64) -> bool {
-        self.turn == Some(turn) || self.queue.iter().any(|waiting| waiting.turn == turn)
-    }
-
     /// Whether a turn runs or is about to.
     pub fn is_busy(&self) -> bool {
         self.turn.is_some() || self.queue.iter().any(|waiting| !waiting.held)
     }
-
-    fn of(state: &State) -> Self {
-        let turns = &state.turns;
-        let waiting = |(turn, question): &(u64, Arc<Question>)| Waiting {
-            turn: *turn,
-            question: question.clone(),
-            held: state.held.contains(turn),
-        };
-        Self {
-            turn: turns.running_turn(),
-            queue: turns.queue.iter().map(waiting).collect(),
-            approval: turns.running.as_ref().and_then(|running| running.approval),
-            tokens: state.conversation.tokens(),
-            window: turns.window,
-            ..Self::stored(state.row.clone())
-        }
-    }
 }
 
 impl Output {
-    pub fn end(&self) -> &str {
+    fn end(&self) -> &str {
         let start = self.text.len().saturating_sub(INTERRUPTED_BYTES);
         self.text[self.text.ceil_char_boundary(start)..].trim_end()
     }
@@ -175,9 +117,64 @@ impl Output {
     }
 }
 
-impl Log {
+impl Live {
+    /// Takes over what the log says.
+    fn adopt(&mut self, logged: Status) {
+        self.status = Arc::new(Status {
+            working: self.status.working,
+            activity: self.status.activity.clone(),
+            clients: self.status.clients.clone(),
+            ..logged
+        });
+    }
+}
+
+impl Presence {
+    pub(super) fn new(status: Status, partial: Partial) -> Self {
+        Self(watch::Sender::new(Live {
+            status: Arc::new(status),
+            partial,
+            output: Output::default(),
+            closed: None,
+        }))
+    }
+
+    pub(super) fn show_event(&self, event: &Event, status: Status) {
+        self.0.send_modify(|live| {
+            match event {
+                Event::Answer(_) => live.partial = Partial::default(),
+                Event::ToolStarted { action, .. } | Event::ToolFinished { action, .. } => {
+                    live.output = Output {
+                        call_id: action.call_id.clone(),
+                        ..Output::default()
+                    };
+                }
+                _ => {}
+            }
+            live.adopt(status);
+        });
+    }
+
+    /// For what changes without an event.
+    pub(super) fn show_status(&self, new: Status) {
+        let held = |status: &Status| status.queue.iter().filter(|waiting| waiting.held).count();
+        self.0.send_if_modified(|live| {
+            let old = &live.status;
+            let changed = (&new.row, new.tokens, new.window, held(&new))
+                != (&old.row, old.tokens, old.window, held(old));
+            if changed {
+                live.adopt(new);
+            }
+            changed
+        });
+    }
+
+    pub(super) fn end_of_output(&self) -> String {
+        self.0.borrow().output.end().into()
+    }
+
     pub fn show_delta(&self, text: &str, reasoning: &str) {
-        self.live.send_if_modified(|live| {
+        self.0.send_if_modified(|live| {
             live.partial.text += text;
             live.partial.reasoning += reasoning;
             !(text.is_empty() && reasoning.is_empty())
@@ -185,17 +182,17 @@ impl Log {
     }
 
     pub fn partial_answer(&self) -> Partial {
-        self.live.borrow().partial.clone()
+        self.0.borrow().partial.clone()
     }
 
     pub fn show_working(&self, working: bool) {
-        if self.status().working != working {
+        if self.0.borrow().status.working != working {
             self.edit_status(|status| status.working = working);
         }
     }
 
     pub fn show_output(&self, text: &str) {
-        self.live.send_modify(|live| live.output.push(text));
+        self.0.send_modify(|live| live.output.push(text));
     }
 
     /// Shows an activity until the guard is dropped.
@@ -210,18 +207,21 @@ impl Log {
         };
         let mut outer = None;
         self.edit_status(|status| outer = status.activity.replace(activity));
-        Showing { log: self, outer }
+        Showing {
+            presence: self,
+            outer,
+        }
     }
 
     pub(super) fn edit_status(&self, edit: impl FnOnce(&mut Status)) {
-        self.live
+        self.0
             .send_modify(|live| edit(Arc::make_mut(&mut live.status)));
     }
 }
 
 #[must_use]
 pub struct Showing<'a> {
-    log: &'a Log,
+    presence: &'a Presence,
     outer: Option<Activity>,
 }
 
@@ -238,14 +238,18 @@ impl Showing<'_> {
     }
 
     fn edit(&self, edit: impl Fn(&mut Activity)) {
-        self.log
+        self.presence
             .edit_status(|status| status.activity.iter_mut().for_each(&edit));
     }
 }
 
 impl Drop for Showing<'_> {
     fn drop(&mut self) {
-        let outer = mem::take(&mut self.outer);
-        self.log.edit_status(|status| status.activity = outer);
+        let outer = self.outer.take();
+        self.presence.edit_status(|status| status.activity = outer);
     }
+}
+
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }

@@ -1,23 +1,25 @@
 //! All the servers that the daemon has met, and how an address becomes one of them.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
-use super::{Backend, Failure, Key, Listed, Queue, Server, http::Reach, lock};
+use super::{
+    cache::Cached,
+    failure::Failure,
+    http::{Endpoint, Key, Pool, Reach},
+    listing::Listed,
+    server::{Server, ServerId, State},
+};
 use crate::core::provider::{self, GENERIC, Mark, Provider};
 
 /// How long a server has to show that it is there.
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
-pub struct Address {
+pub(super) struct Address {
     pub provider: &'static Provider,
     pub url: Url,
     /// Without one, `url` is used unchecked.
@@ -26,38 +28,46 @@ pub struct Address {
 }
 
 #[derive(Default)]
-pub struct Backends {
-    backends: Mutex<HashMap<(&'static str, Url), Arc<Backend>>>,
+pub(super) struct Servers {
+    states: Mutex<HashMap<ServerId, Arc<State>>>,
     /// Which of a URL and its fallback answered.
     chosen: Mutex<HashMap<(&'static str, Url, Url), Finding>>,
     /// What kind of server is at a URL.
     identified: Mutex<HashMap<Url, Finding>>,
 }
 
-/// A backend that was found to be the right one. That holds until it cannot be reached.
+/// A server that was found to be the right one. That holds until it cannot be reached.
 struct Finding {
-    backend: Arc<Backend>,
+    endpoint: Endpoint,
     outages: u64,
     made: Instant,
 }
 
 impl Finding {
     fn new(server: &Server) -> Self {
-        let backend = Arc::clone(&server.backend);
-        let outages = backend.outages();
         Self {
-            backend,
-            outages,
+            endpoint: Endpoint {
+                key: None,
+                ..server.endpoint.clone()
+            },
+            outages: server.endpoint.pool.outages(),
             made: Instant::now(),
         }
     }
 
-    fn current(&self) -> Option<&Backend> {
-        (self.backend.outages() == self.outages).then_some(&self.backend)
+    fn current(&self) -> Option<&Endpoint> {
+        (self.endpoint.pool.outages() == self.outages).then_some(&self.endpoint)
     }
 }
 
-impl Backends {
+impl Servers {
+    /// Other programs may use a server while a session is closed, so what it had there is unknown.
+    pub fn forget(&self, owner: &str) {
+        for state in self.states.lock().values() {
+            state.cache.lock().set(owner, Cached::Unknown);
+        }
+    }
+
     /// The server at the address, or its fallback if only that answers.
     pub async fn connect(&self, address: &Address) -> Server {
         let Address { provider, url, .. } = address;
@@ -66,15 +76,17 @@ impl Backends {
             return first;
         };
         let pair = (provider.name, url.clone(), second.url().clone());
-        let was_first = lock(&self.chosen)
+        let was_first = self
+            .chosen
+            .lock()
             .get(&pair)
             .and_then(|it| Some(it.current()?.url == *url));
         if let Some(was_first) = was_first {
             return if was_first { first } else { second };
         }
         for server in [&first, &second] {
-            if server.answers().await {
-                lock(&self.chosen).insert(pair, Finding::new(server));
+            if server.endpoint.answers().await {
+                self.chosen.lock().insert(pair, Finding::new(server));
                 return server.clone();
             }
         }
@@ -107,18 +119,18 @@ impl Backends {
         url: &Url,
         key: Option<&Key>,
     ) -> Result<&'static Provider, Failure> {
-        let known = lock(&self.identified).get(url).and_then(|finding| {
-            let backend = finding.current()?;
+        let known = self.identified.lock().get(url).and_then(|finding| {
+            let endpoint = finding.current()?;
             Some((
-                backend.provider,
-                finding.made.elapsed() < backend.reach.freshness(),
+                endpoint.provider,
+                finding.made.elapsed() < endpoint.reach().freshness(),
             ))
         });
         // Another server may take over the port between two requests.
         if let Some((provider, true)) = known {
             return Ok(provider);
         }
-        let unknown = self.server(GENERIC, url, key);
+        let unknown = self.server(GENERIC, url, key).endpoint;
         let models = timeout(ANSWER_LIMIT, unknown.list()).await;
         let models = match (models.unwrap_or(Err(Failure::Silent(ANSWER_LIMIT))), known) {
             (Ok(models), _) => models,
@@ -132,7 +144,7 @@ impl Backends {
             let was_that = known.is_some_and(|(provider, _)| provider == row);
             if unknown.bears(row, &models).await.unwrap_or(was_that) {
                 let finding = Finding::new(&self.server(row, url, None));
-                lock(&self.identified).insert(url.clone(), finding);
+                self.identified.lock().insert(url.clone(), finding);
                 return Ok(row);
             }
         }
@@ -141,7 +153,7 @@ impl Backends {
 
     async fn offers(&self, url: &Url) -> Option<(Server, Vec<Listed>)> {
         let server = self.server(self.identify(url, None).await.ok()?, url, None);
-        let models = server.models().await.ok()?;
+        let models = server.chat_models().await.ok()?;
         Some((server, models))
     }
 
@@ -158,23 +170,16 @@ impl Backends {
     }
 
     fn server(&self, provider: &'static Provider, url: &Url, key: Option<&Key>) -> Server {
-        let mut backends = lock(&self.backends);
-        let twin = |other: &&Arc<Backend>| other.provider == provider && other.is_at(url);
-        let queue = backends.values().find(twin).map(|twin| twin.queue.clone());
-        let backend = backends
-            .entry((provider.name, url.clone()))
-            .or_insert_with(|| {
-                let queue = queue.unwrap_or_else(|| Arc::new(Queue::new(provider.scales)));
-                Arc::new(Backend::new(provider, url.clone(), queue))
-            });
-        Server {
-            backend: Arc::clone(backend),
-            key: key.cloned(),
-        }
+        let mut states = self.states.lock();
+        let new = || Arc::new(State::new(provider, Pool::new(url)));
+        let state = states
+            .entry(ServerId::new(provider, url))
+            .or_insert_with(new);
+        Server::new(state, provider, url, key)
     }
 }
 
-impl Server {
+impl Endpoint {
     async fn answers(&self) -> bool {
         match timeout(ANSWER_LIMIT, self.list()).await {
             Ok(Ok(_)) => true,
@@ -189,7 +194,7 @@ impl Server {
             let holds = match *mark {
                 Mark::Owner(owner) => models.iter().any(|model| model["owned_by"] == owner),
                 Mark::Route(route, pointer) => {
-                    let url = format!("{}{route}", row.root(self.url()));
+                    let url = format!("{}{route}", row.root(&self.url));
                     match self.look_up(&url, None).await {
                         Ok(reply) => reply.pointer(pointer).is_some(),
                         Err(failure) if matches!(failure.status(), 404 | 405) => false,

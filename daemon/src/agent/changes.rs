@@ -1,0 +1,78 @@
+//! Puts checkpoints around each call that may write, and logs what it changed.
+
+use std::path::PathBuf;
+
+use super::worker::Agent;
+use crate::{
+    config::{Environment, Settings},
+    core::{
+        error::Result,
+        event::{Event, Severity},
+    },
+    project::Coverage,
+};
+
+impl Agent {
+    /// Call it once `ToolStarted` is logged. The inner error says why the call must not run.
+    pub(super) async fn before_call(
+        &self,
+        settings: &Settings,
+        file: Option<PathBuf>,
+    ) -> Result<Result<(), String>> {
+        let why = match settings.checkpoints {
+            false => "`checkpoints` is false".to_owned(),
+            true => match self
+                .workspace()
+                .checkpoints()
+                .before_call(file, &settings.environment)
+                .await
+            {
+                Ok(Coverage::Covered) => return Ok(Ok(())),
+                Ok(Coverage::Uncovered(why)) => {
+                    self.warn([format!("undo does not cover commands here: {why}")])?;
+                    why
+                }
+                Err(error) => {
+                    let problem = format!("the files cannot be saved for undo first: {error:#}");
+                    self.log()
+                        .notice(Severity::Warning, format!("a call was not run: {problem}"))?;
+                    return Ok(Err(format!("Not run: {problem}")));
+                }
+            },
+        };
+        self.log_change(Some(why)).map(Ok)
+    }
+
+    /// Records what the latest call changed, unless that is done. It may be one that a crash cut short.
+    pub async fn record_changes(&self, environment: &Environment) -> Result<()> {
+        let log = self.log();
+        let Some(call) = log.unrecorded_call() else {
+            return Ok(());
+        };
+        let (uncovered, warnings) = match self
+            .workspace()
+            .checkpoints()
+            .after_call(call, environment)
+            .await
+        {
+            Ok(None) => return Ok(()),
+            Ok(Some(warnings)) => (None, warnings),
+            Err(error) => {
+                let why = format!("a call's changes could not be saved: {error:#}");
+                (Some(why.clone()), vec![why])
+            }
+        };
+        self.log_change(uncovered)?;
+        let mut warnings = warnings.into_iter();
+        warnings.try_for_each(|warning| log.notice(Severity::Warning, warning))
+    }
+
+    fn log_change(&self, uncovered: Option<String>) -> Result<()> {
+        let log = self.log();
+        if let Some(started) = log.unrecorded_call() {
+            let call = started.number;
+            log.append_to(started.turn, Event::Changed { call, uncovered })?;
+        }
+        Ok(())
+    }
+}
