@@ -10,6 +10,14 @@ pub fn clip(text: &str, bytes: usize) -> String {
     })
 }
 
+/// The head and tail of a text, with a mark between them.
+pub fn ends(text: &str, bytes: usize, mark: &str) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    join_ends(text, text, bytes + mark.len() + 2, |_| mark.into())
+}
+
 /// The first few names, and how many more there are.
 pub fn some_names(names: &[String]) -> String {
     const MOST_NAMED: usize = 30;

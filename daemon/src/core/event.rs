@@ -113,7 +113,7 @@ pub struct Question {
     /// What the model gets, with commands expanded and attachments added.
     pub content: Content,
     /// The user's own words, where `content` also has piped or attached text.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub typed: Option<String>,
     /// The files that `content` has whole, as they were on disk.
     #[serde(skip)]
@@ -123,7 +123,7 @@ pub struct Question {
     pub steers: Option<u64>,
     pub mode: Option<Mode>,
     pub no_reasoning: bool,
-    /// Reasoning is on, whatever the settings say.
+    /// Reasoning is on, whatever the settings say. Format 1 stores it beside `no_reasoning`.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub reasoning: bool,
     pub no_tools: bool,
@@ -157,7 +157,7 @@ pub struct Facts {
     pub date: String,
     pub mode: Mode,
     /// Where the questions that left the prompt are, once the model has been told of any.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub saved_in: Option<PathBuf>,
 }
 
@@ -264,7 +264,7 @@ pub enum Rewrite {
         opening: String,
         /// `None` if those messages were dropped without one.
         summary: Option<String>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(skip_serializing_if = "Option::is_none")]
         saved: Option<SavedQuestions>,
     },
     Shorten {

@@ -1,9 +1,9 @@
 //! Where paths really lead, which files belong to a project, and mm's own directories.
 
 use std::{
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -108,6 +108,13 @@ pub fn create_private(directory: &Path) -> io::Result<()> {
     let mut builder = DirBuilder::new();
     let created = builder.recursive(true).mode(0o700).create(directory);
     created.map_err(|error| failed("create", directory, &error))
+}
+
+/// Opens a file for appending. A new one is for this user alone.
+pub fn open_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    let opened = options.append(true).create(true).mode(0o600).open(path);
+    opened.map_err(|error| failed("open", path, &error))
 }
 
 /// Removes a directory if it exists, also where commands have left parts of it read-only.

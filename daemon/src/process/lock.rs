@@ -1,9 +1,9 @@
 //! The lock that makes a daemon the only one on its data directory.
 
 use std::{
-    fs::{File, OpenOptions, TryLockError},
+    fs::{File, TryLockError},
     io::Write,
-    os::unix::{fs::OpenOptionsExt, net::UnixStream},
+    os::unix::net::UnixStream,
     path::{Path, PathBuf},
     process, thread,
     time::{Duration, Instant},
@@ -14,6 +14,7 @@ use mm_proto::paths::Paths;
 use rustix::process::{Pid, kill_process};
 
 use super::socket::REBIND;
+use crate::files::path::open_private;
 
 const PATIENCE: Duration = Duration::from_secs(9);
 const POLL: Duration = Duration::from_millis(5);
@@ -31,12 +32,15 @@ pub enum Claim {
 
 /// Waits while the holder is starting or stopping.
 pub fn claim(paths: &Paths) -> Result<Claim> {
-    let file = open(&paths.lock())?;
+    let file = open_private(&paths.lock())?;
     let started = Instant::now();
     loop {
         match file.try_lock() {
             Ok(()) => {
-                replace(&open(&paths.pid_file())?, &process::id().to_string())?;
+                replace(
+                    &open_private(&paths.pid_file())?,
+                    &process::id().to_string(),
+                )?;
                 return Ok(Claim::Ours(Lock(file)));
             }
             Err(TryLockError::WouldBlock) => {}
@@ -71,15 +75,6 @@ impl Lock {
     pub fn name(&self, socket: &Path) -> Result<()> {
         replace(&self.0, &socket.to_string_lossy())
     }
-}
-
-fn open(path: &Path) -> Result<File> {
-    let file = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(path);
-    file.with_context(|| format!("cannot open {}", path.display()))
 }
 
 fn replace(mut file: &File, line: &str) -> Result<()> {

@@ -1,12 +1,8 @@
 //! All sessions: those in the store, and which of them are in memory.
 
-use std::{
-    collections::HashMap,
-    fs,
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, fs, path::Path, sync::Arc};
 
+use parking_lot::Mutex;
 use tokio::task::{JoinHandle, block_in_place};
 use tokio_util::sync::CancellationToken;
 
@@ -28,7 +24,7 @@ pub struct Sessions {
     pub services: Arc<Services>,
     loaded: Mutex<HashMap<i64, Loaded>>,
     /// Held while a session is read from the store or leaves it. Those in memory do not wait for it.
-    moving: Mutex<()>,
+    loading: Mutex<()>,
     shutdown: CancellationToken,
 }
 
@@ -42,7 +38,7 @@ impl Sessions {
         Arc::new(Self {
             services,
             loaded: Mutex::default(),
-            moving: Mutex::default(),
+            loading: Mutex::default(),
             shutdown: CancellationToken::new(),
         })
     }
@@ -52,7 +48,7 @@ impl Sessions {
         let store = &self.services.store;
         match self.in_memory(store.session(name)?.key) {
             Some(session) => Ok(session),
-            None => self.while_moving(|| self.load(store.session(name)?)),
+            None => self.one_at_a_time(|| self.load(store.session(name)?)),
         }
     }
 
@@ -86,15 +82,11 @@ impl Sessions {
         })
         .await?;
         let copy = fork.log();
-        self.services
-            .tools
-            .fork(&row.id, copy.id())
-            .map_err(|error| Error::Storage(error.to_string()))?;
-        let sources = copy.all_changes();
-        let shared = source
-            .workspace()
-            .checkpoints()
-            .share(sources, copy.id().into())
+        let files = block_in_place(|| self.services.tools.fork(&row.id, copy.id()));
+        files.map_err(|error| Error::Storage(error.to_string()))?;
+        let checkpoints = source.workspace().checkpoints();
+        let shared = checkpoints
+            .share(copy.all_changes(), copy.id().into())
             .await;
         shared
             .map_err(|error| Error::Storage(format!("the fork has no checkpoints: {error:#}")))?;
@@ -117,29 +109,26 @@ impl Sessions {
     }
 
     async fn remove(&self, name: &str) -> Result<String> {
-        let Services {
-            store,
-            tools,
-            vaults,
-            ..
-        } = &*self.services;
-        let (row, loaded, deleted) = self.while_moving(|| {
+        let (services, store) = (&self.services, &self.services.store);
+        let (row, loaded, deleted) = self.one_at_a_time(|| {
             let row = store.session(name)?;
-            let entry = self.lock().remove(&row.key);
+            let entry = self.loaded.lock().remove(&row.key);
             if let Some(Loaded { session, .. }) = &entry {
                 let removed = Error::NotFound(format!("the session {} was removed", row.name));
                 session.log().close(removed);
             }
-            let deleted = store.delete_session(row.key);
+            let deleted = store.remove_session(row.key);
             Ok((row, entry, deleted))
         })?;
         if let Some(Loaded { task, .. }) = loaded {
             let _ = task.await;
         }
-        let output = tools.remove(&row.id);
-        let removed = vaults.checkpoints(&row.id, &row.directory).remove().await;
+        let output = block_in_place(|| services.tools.remove(&row.id));
+        let checkpoints = services.vaults.checkpoints(&row.id, &row.directory);
+        let removed = checkpoints.remove().await;
         // On a full disk, the room that the files have left may be what the database needed.
-        deleted.or_else(|_| self.while_moving(|| store.delete_session(row.key)))?;
+        deleted.or_else(|_| self.one_at_a_time(|| store.remove_session(row.key)))?;
+        store.erase_removed()?;
         let remain =
             |error| Error::Storage(format!("some of the session's files remain: {error:#}"));
         removed.and(output.map_err(Into::into)).map_err(remain)?;
@@ -148,7 +137,7 @@ impl Sessions {
 
     /// The status of a stored session, without loading it.
     pub fn status(&self, row: Row) -> Arc<Status> {
-        let loaded = self.lock();
+        let loaded = self.loaded.lock();
         let log = loaded.get(&row.key).map(|it| it.session.log());
         match log.filter(|log| log.closed().is_none()) {
             Some(log) => log.status(),
@@ -169,20 +158,18 @@ impl Sessions {
         Ok(statuses.filter(|it| !it.row.is_blank() || !it.clients.is_empty()))
     }
 
-    pub async fn search(&self, text: String) -> Result<Vec<Found>> {
+    pub fn search(&self, text: &str) -> Result<Vec<Found>> {
         if text.is_empty() || text.len() > MAX_SEARCH_BYTES {
             return Err(Error::Invalid(format!(
                 "search for 1 to {MAX_SEARCH_BYTES} bytes of text"
             )));
         }
-        let store = self.services.store.clone();
-        let found = tokio::task::spawn_blocking(move || store.search(&text)).await;
-        found.unwrap_or_else(|_| Err(Error::stopping()))
+        self.services.store.search(text)
     }
 
     /// How many are in memory, and how many of those are busy.
     pub fn counts(&self) -> (usize, usize) {
-        let loaded = self.lock();
+        let loaded = self.loaded.lock();
         let logs = loaded.values().map(|it| it.session.log());
         let busy = logs.filter(|it| it.closed().is_none() && it.status().is_busy());
         (loaded.len(), busy.count())
@@ -191,7 +178,7 @@ impl Sessions {
     /// Ends every running turn, so that its session is sendable.
     pub async fn shutdown(&self) {
         self.shutdown.cancel();
-        let loaded: Vec<_> = self.lock().drain().collect();
+        let loaded: Vec<_> = self.loaded.lock().drain().collect();
         for (_, Loaded { task, .. }) in loaded {
             let _ = task.await;
         }
@@ -207,25 +194,20 @@ impl Sessions {
         let directory = directory.to_str();
         let directory =
             directory.ok_or_else(|| Error::Invalid("the directory's name is not UTF-8".into()))?;
-        self.while_moving(|| {
-            self.load(
-                self.services
-                    .store
-                    .create_session(name, directory, now_ms(), copy)?,
-            )
-        })
+        let store = &self.services.store;
+        self.one_at_a_time(|| self.load(store.create_session(name, directory, now_ms(), copy)?))
     }
 
     /// For work that grows with a session's length, and so must not hold up the runtime's thread.
-    fn while_moving<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn one_at_a_time<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         block_in_place(|| {
-            let _moving = self.moving.lock().unwrap_or_else(PoisonError::into_inner);
+            let _loading = self.loading.lock();
             work()
         })
     }
 
     fn in_memory(&self, key: i64) -> Option<Arc<Session>> {
-        let session = self.lock().get(&key).map(|it| it.session.clone());
+        let session = self.loaded.lock().get(&key).map(|it| it.session.clone());
         session.filter(|session| session.log().closed().is_none())
     }
 
@@ -244,13 +226,13 @@ impl Sessions {
             session: session.clone(),
             task,
         };
-        self.lock().insert(key, entry);
+        self.loaded.lock().insert(key, entry);
         Ok(session)
     }
 
     /// Handles are cloned only under the lock, so nobody can be about to use the last one.
     fn unload(&self, key: i64) {
-        let mut loaded = self.lock();
+        let mut loaded = self.loaded.lock();
         let unused = |it: &Loaded| {
             Arc::strong_count(&it.session) == 1 && !it.session.workspace().toolbox().is_watching()
         };
@@ -259,10 +241,6 @@ impl Sessions {
         {
             session.log().close(Error::stopping());
         }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<i64, Loaded>> {
-        self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

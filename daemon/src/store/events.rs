@@ -1,9 +1,14 @@
 //! The sessions' logs.
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Digest, Row, Store, fault, from_json, sessions::update_digest, to_json};
+use super::{
+    Digest, Row,
+    database::{Sql, Store, from_json, to_json},
+    sessions::update_digest,
+};
 use crate::core::{
+    calls::Shown,
     error::Result,
     event::{Event, Record},
 };
@@ -12,17 +17,7 @@ use crate::core::{
 const PAGE_BYTES: usize = 256 << 10;
 
 /// The answer under way.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Partial {
-    pub text: String,
-    pub reasoning: String,
-}
-
-impl Partial {
-    pub fn is_empty(&self) -> bool {
-        self.text.is_empty() && self.reasoning.is_empty()
-    }
-}
+pub type Partial = Shown;
 
 pub struct Found {
     pub session: Row,
@@ -34,7 +29,7 @@ impl Store {
     pub fn append(&self, session: i64, record: &Record, digest: &Digest) -> Result<()> {
         // Any commit survives a killed daemon. These are also flushed, with all before them.
         let flush = matches!(record.event, Event::Queued(_) | Event::TurnEnded { .. });
-        self.with(|db| {
+        self.write(|db| {
             if !flush {
                 return insert(db, session, record, digest);
             }
@@ -47,7 +42,7 @@ impl Store {
 
     /// The next page of events. It is empty at the end of the log.
     pub fn events_after(&self, session: i64, after: u64) -> Result<Vec<Record>> {
-        self.with(|db| {
+        self.read(|db| {
             let mut statement = db.prepare_cached(
                 "SELECT number, time_ms, turn, body FROM events
                  WHERE session = ?1 AND number > ?2 ORDER BY number",
@@ -70,7 +65,7 @@ impl Store {
     }
 
     pub fn save_partial(&self, session: i64, partial: &Partial) -> Result<()> {
-        self.with(|db| {
+        self.write(|db| {
             db.prepare_cached("REPLACE INTO partials VALUES (?1, ?2, ?3)")?
                 .execute(params![session, partial.text, partial.reasoning])
                 .map(drop)
@@ -85,30 +80,21 @@ impl Store {
             })
         };
         let query = "SELECT text, reasoning FROM partials WHERE session = ?1";
-        let partial = self.with(|db| db.query_row(query, [session], read).optional())?;
+        let partial = self.read(|db| db.query_row(query, [session], read).optional())?;
         Ok(partial.unwrap_or_default())
     }
 
-    /// The latest match in each session. It may read every log, so it has a connection of its own.
+    /// The latest match in each session. Each has a query of its own, so a removal waits for one at most.
     pub fn search(&self, text: &str) -> Result<Vec<Found>> {
-        let _searching = self.searches.read();
-        let sessions = self.sessions(None)?;
-        let search = || {
-            let db = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-            let found = sessions.into_iter().map(|row| search(&db, row, text));
-            let found: rusqlite::Result<_> = found.filter_map(Result::transpose).collect();
-            found
-        };
-        search().map_err(|error| fault(&self.path, error))
+        let sessions = self.sessions(None)?.into_iter();
+        self.scan(|db| {
+            let found = sessions.filter_map(|row| search(db, row, text).transpose());
+            found.collect()
+        })
     }
 }
 
-fn insert(
-    db: &mut Connection,
-    session: i64,
-    record: &Record,
-    digest: &Digest,
-) -> rusqlite::Result<()> {
+fn insert(db: &mut Connection, session: i64, record: &Record, digest: &Digest) -> Sql<()> {
     let db = db.transaction()?;
     let body = to_json(&record.event)?;
     let values = params![session, record.number, record.time_ms, record.turn, body];
@@ -122,7 +108,7 @@ fn insert(
     db.commit()
 }
 
-fn search(db: &Connection, session: Row, text: &str) -> rusqlite::Result<Option<Found>> {
+fn search(db: &Connection, session: Row, text: &str) -> Sql<Option<Found>> {
     // SQL narrows by the text as JSON spells it; the parsed event decides.
     let quoted = to_json(&text)?;
     let literal = quoted[1..quoted.len() - 1].replace('!', "!!");

@@ -3,7 +3,7 @@
 use rusqlite::OptionalExtension;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Store, from_json, to_json};
+use super::database::{Store, from_json, to_json};
 use crate::{
     config::{ProjectFile, Trust},
     core::error::Result,
@@ -24,7 +24,7 @@ impl Memo for Trusted {
 
 impl Store {
     pub fn recall<M: Memo>(&self, subject: &str) -> Result<Option<M>> {
-        self.with(|db| {
+        self.read(|db| {
             db.prepare_cached("SELECT value FROM memos WHERE kind = ?1 AND subject = ?2")?
                 .query_row([M::KIND, subject], |row| from_json(row, 0))
                 .optional()
@@ -32,7 +32,7 @@ impl Store {
     }
 
     pub fn remember<M: Memo>(&self, subject: &str, memo: &M) -> Result<()> {
-        self.with(|db| {
+        self.write(|db| {
             let values = [M::KIND, subject, &to_json(memo)?];
             db.execute("REPLACE INTO memos VALUES (?1, ?2, ?3)", values)
                 .map(drop)
@@ -42,7 +42,7 @@ impl Store {
     /// Returns whether there was such a memo.
     pub fn forget<M: Memo>(&self, subject: &str) -> Result<bool> {
         let delete = "DELETE FROM memos WHERE kind = ?1 AND subject = ?2";
-        self.with(|db| Ok(db.execute(delete, [M::KIND, subject])? > 0))
+        self.write(|db| Ok(db.execute(delete, [M::KIND, subject])? > 0))
     }
 
     pub fn trust(&self, file: &ProjectFile) -> Result<()> {

@@ -1,61 +1,91 @@
 //! Removes a session from the database, and its text from the disk, even if that is full.
+//!
+//! One commit takes the session's row away and leaves a memo of the kind `removed`. Its events then
+//! go in short steps, between which other sessions commit. After a crash, the memo says to go on.
 
-use rusqlite::{Connection, Result};
+use rusqlite::{Connection, OptionalExtension};
 
-/// SQLite's number for the `auto_vacuum` mode that marks a removal in steps as unfinished.
-const INCREMENTAL: u32 = 2;
+use super::database::{Sql, Store, pragma};
+use crate::core::error::Result;
 
-/// Takes as much room in the write-ahead log as the session has in the database.
-pub fn at_once(db: &Connection, key: i64) -> Result<()> {
-    db.execute("DELETE FROM sessions WHERE key = ?1", [key])?;
-    clear_log(db)
-}
+const SOME_EVENTS: &str = "DELETE FROM events WHERE rowid IN
+    (SELECT rowid FROM events WHERE session = ?1 ORDER BY number DESC LIMIT 64)";
 
-/// Takes little room, whatever the session's size. The session goes in one commit, and its
-/// events after it.
-pub fn in_steps(db: &Connection, key: i64) -> Result<()> {
-    clear_log(db)?;
-    db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA foreign_keys = OFF")?;
-    let deleted = db.execute("DELETE FROM sessions WHERE key = ?1", [key]);
-    db.execute_batch("PRAGMA foreign_keys = ON")?;
-    deleted.and_then(|_| finish(db))
-}
-
-/// Completes a removal in steps, if one has begun.
-pub fn finish(db: &Connection) -> Result<()> {
-    if pragma(db, "auto_vacuum")? != INCREMENTAL {
-        return Ok(());
+impl Store {
+    /// From now on nothing finds the session. `erase_removed` takes its text off the disk.
+    pub fn remove_session(&self, key: i64) -> Result<()> {
+        let remove = |db: &Connection| {
+            let db = db.unchecked_transaction()?;
+            db.execute("DELETE FROM sessions WHERE key = ?1", [key])?;
+            db.execute("DELETE FROM partials WHERE session = ?1", [key])?;
+            db.execute("REPLACE INTO memos VALUES ('removed', ?1, 'null')", [key])?;
+            db.commit()
+        };
+        self.write(|db| self.under_pragma(db, "foreign_keys", ["OFF", "ON"], remove))
     }
-    // Zeroing a page takes room in the log, and the vacuum overwrites or cuts off each free one.
-    db.execute_batch("PRAGMA secure_delete = FAST")?;
-    let swept = sweep(db);
-    db.execute_batch("PRAGMA secure_delete = ON")?;
-    swept?;
-    db.execute_batch("PRAGMA auto_vacuum = FULL")?;
-    clear_log(db)
-}
 
-fn sweep(db: &Connection) -> Result<()> {
-    for table in ["partials", "events"] {
-        let some = format!(
-            "DELETE FROM {table} WHERE rowid IN
-             (SELECT rowid FROM {table} WHERE session NOT IN (SELECT key FROM sessions) LIMIT 64)"
-        );
-        while db.execute(&some, [])? > 0 {
-            clear_log(db)?;
+    pub fn erase_removed(&self) -> Result<()> {
+        let mut erased = Ok(true);
+        while let Ok(true) = erased {
+            erased = self.write(|db| self.erase_some(db));
         }
+        self.reserve.fill();
+        erased.map(drop)
     }
-    while pragma(db, "freelist_count")? > 0 {
-        db.pragma(None, "incremental_vacuum", 128, |_| Ok(()))?;
-        clear_log(db)?;
+
+    /// One step. False if nothing was left to do.
+    fn erase_some(&self, db: &Connection) -> Sql<bool> {
+        let next = "SELECT subject FROM memos WHERE kind = 'removed' ORDER BY rowid DESC";
+        let next = db.query_row(next, [], |row| row.get::<_, String>(0));
+        let Some(key) = next.optional()? else {
+            return Ok(false);
+        };
+        // Zeroing pages, or moving them all in one commit, would take as much room in the write-ahead
+        // log as the events have. The vacuum overwrites or cuts off each free page instead.
+        let erase = |db: &Connection| {
+            db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+            db.execute(SOME_EVENTS, [&key])?;
+            while pragma(db, "freelist_count")? > 0 {
+                self.with_room(db, |db| {
+                    db.pragma(None, "incremental_vacuum", 128, |_| Ok(()))
+                })?;
+            }
+            db.execute_batch("PRAGMA auto_vacuum = FULL")
+        };
+        self.under_pragma(db, "secure_delete", ["FAST", "ON"], erase)?;
+        let remains = "SELECT 1 FROM events WHERE session = ?1";
+        if !db.prepare(remains)?.exists([&key])? {
+            clear_log(db)?;
+            let memo = "DELETE FROM memos WHERE kind = 'removed' AND subject = ?1";
+            db.execute(memo, [&key])?;
+        }
+        Ok(true)
     }
-    Ok(())
+
+    /// Does `work` with room, and with a pragma set to `during`. It is `after` again in any case.
+    fn under_pragma(
+        &self,
+        db: &Connection,
+        name: &str,
+        [during, after]: [&str; 2],
+        work: impl Fn(&Connection) -> Sql<()>,
+    ) -> Sql<()> {
+        db.pragma_update(None, name, during)?;
+        let done = self.with_room(db, work);
+        db.pragma_update(None, name, after).and(done)
+    }
+
+    /// If `work` fails, frees what room there is to free, and tries once more.
+    fn with_room(&self, db: &Connection, work: impl Fn(&Connection) -> Sql<()>) -> Sql<()> {
+        work(db).or_else(|_| {
+            self.reserve.release(u64::MAX);
+            clear_log(db)?;
+            work(db)
+        })
+    }
 }
 
-fn clear_log(db: &Connection) -> Result<()> {
+/// Moves the write-ahead log into the database and empties it, once running queries have ended.
+fn clear_log(db: &Connection) -> Sql<()> {
     db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
-}
-
-fn pragma(db: &Connection, name: &str) -> Result<u32> {
-    db.pragma_query_value(None, name, |row| row.get(0))
 }

@@ -1,25 +1,20 @@
 //! Room that is set aside on the disk, since even removing a session has to write.
 
-use std::{
-    fs::{File, OpenOptions},
-    io,
-    os::unix::fs::OpenOptionsExt,
-    path::Path,
-};
+use std::{fs::File, io, path::Path};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
+use crate::files::path::open_private;
+
 /// Enough to move a whole write-ahead log into the database, and for one step of a removal.
-pub const BYTES: u64 = 8 << 20;
+const BYTES: u64 = 8 << 20;
 
 /// Only a full disk needs it, so failing to grow or shrink is no error.
 pub struct Reserve(File);
 
 impl Reserve {
     pub fn open(directory: &Path) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        options.write(true).create(true).truncate(false).mode(0o600);
-        options.open(directory.join("reserve")).map(Self)
+        open_private(&directory.join("reserve")).map(Self)
     }
 
     /// Takes half of the free room at most.

@@ -1,10 +1,10 @@
 //! The table of sessions.
 
-use std::{cmp::Reverse, path::PathBuf, sync::PoisonError};
+use std::{cmp::Reverse, path::PathBuf};
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Store, removal, reserve};
+use super::database::{Sql, Store};
 use crate::core::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,7 +41,7 @@ impl Store {
         now_ms: i64,
         copy: Option<(i64, u64)>,
     ) -> Result<Row> {
-        let created = self.with(|db| {
+        let created = self.write(|db| {
             let db = db.transaction()?;
             let id = loop {
                 let id = format!("{:08x}", uuid::Uuid::new_v4().as_fields().0);
@@ -59,9 +59,10 @@ impl Store {
             )?
             .execute(params![id, name, directory, now_ms])?;
             if let Some((source, last)) = copy {
+                // The join leaves out a source whose removal is under way.
                 db.execute(
-                    "INSERT INTO events SELECT ?1, number, time_ms, turn, body FROM events
-                     WHERE session = ?2 AND number <= ?3",
+                    "INSERT INTO events SELECT ?1, number, time_ms, turn, body
+                     FROM events JOIN sessions ON key = session WHERE key = ?2 AND number <= ?3",
                     params![db.last_insert_rowid(), source, last],
                 )?;
             }
@@ -73,13 +74,13 @@ impl Store {
     }
 
     pub fn session(&self, name_or_id: &str) -> Result<Row> {
-        let row = self.with(|db| find(db, name_or_id))?;
+        let row = self.read(|db| find(db, name_or_id))?;
         row.ok_or_else(|| Error::no_session(name_or_id))
     }
 
     /// The most recently used first.
     pub fn sessions(&self, directory: Option<&str>) -> Result<Vec<Row>> {
-        let mut rows: Vec<Row> = self.with(|db| {
+        let mut rows: Vec<Row> = self.read(|db| {
             let mut statement =
                 db.prepare_cached(&format!("{SELECT} WHERE ?1 IS NULL OR directory = ?1"))?;
             statement.query_map([directory], read_row)?.collect()
@@ -90,7 +91,7 @@ impl Store {
     }
 
     pub fn rename_session(&self, key: i64, name: &str) -> Result<()> {
-        let renamed = self.with(|db| {
+        let renamed = self.write(|db| {
             if find(db, name)?.is_some_and(|other| other.key != key) {
                 return Ok(false);
             }
@@ -98,22 +99,6 @@ impl Store {
             db.execute(update, params![key, name]).map(|_| true)
         })?;
         renamed.then_some(()).ok_or_else(|| taken(name))
-    }
-
-    pub fn delete_session(&self, key: i64) -> Result<()> {
-        // A search's connection would keep the write-ahead log, and so the text, from being cleared.
-        let _searches = self
-            .searches
-            .write()
-            .unwrap_or_else(PoisonError::into_inner);
-        self.with(|db| {
-            let removed = removal::at_once(db, key).or_else(|_| {
-                self.reserve.release(reserve::BYTES);
-                removal::in_steps(db, key)
-            });
-            self.reserve.fill();
-            removed
-        })
     }
 }
 
@@ -124,7 +109,7 @@ impl Row {
     }
 }
 
-pub(super) fn update_digest(db: &Connection, key: i64, digest: &Digest) -> rusqlite::Result<()> {
+pub(super) fn update_digest(db: &Connection, key: i64, digest: &Digest) -> Sql<()> {
     db.prepare_cached(
         "UPDATE sessions SET updated_ms = ?2, last_event = ?3, title = ?4, profile = ?5,
          model = ?6, queued = ?7, failed = ?8 WHERE key = ?1",
@@ -142,13 +127,13 @@ pub(super) fn update_digest(db: &Connection, key: i64, digest: &Digest) -> rusql
     .map(drop)
 }
 
-fn find(db: &Connection, name_or_id: &str) -> rusqlite::Result<Option<Row>> {
+fn find(db: &Connection, name_or_id: &str) -> Sql<Option<Row>> {
     db.prepare_cached(&format!("{SELECT} WHERE id = ?1 OR name = ?1"))?
         .query_row([name_or_id], read_row)
         .optional()
 }
 
-fn read_row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
+fn read_row(row: &rusqlite::Row) -> Sql<Row> {
     Ok(Row {
         key: row.get(0)?,
         id: row.get(1)?,

@@ -131,7 +131,7 @@ impl AgentService for Api {
         &self,
         request: Request<pb::SearchSessionsRequest>,
     ) -> Reply<pb::SearchSessionsResponse> {
-        let found = self.sessions.search(request.into_inner().text).await?;
+        let found = self.sessions.search(&request.into_inner().text)?;
         let matches = found.into_iter().map(|found| pb::SearchMatch {
             session: Some(outbound::session(self.sessions.status(found.session))),
             event: found.event,

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Draft,
+    draft::Draft,
     normalise::{offered, typed},
     repair::{self, Strings},
 };
@@ -93,7 +93,7 @@ fn json<'a>(text: &'a str, tools: &[ToolSpec], has_tags: bool) -> Block<'a> {
     let Ok(calls) = parse(value).or_else(|_| parse(&repair::mended(value))) else {
         let name = leading_name(value, tools).filter(|_| has_tags);
         // Its arguments fail to parse in turn, which tells the model what was wrong.
-        let faulty = name.map(|name| (vec![draft(name, value.to_owned())], rest));
+        let faulty = name.map(|name| (vec![Draft::new(name, value.to_owned())], rest));
         return faulty.ok_or(NoCall::Text(rest));
     };
     let is_call = |call: &JsonCall| {
@@ -104,7 +104,7 @@ fn json<'a>(text: &'a str, tools: &[ToolSpec], has_tags: bool) -> Block<'a> {
     }
     let drafts = calls.into_iter().map(|call| {
         let arguments = call.arguments.map(|raw| raw.get().to_owned());
-        draft(call.name, arguments.unwrap_or_default())
+        Draft::new(call.name, arguments.unwrap_or_default())
     });
     Ok((drafts.collect(), rest))
 }
@@ -112,7 +112,10 @@ fn json<'a>(text: &'a str, tools: &[ToolSpec], has_tags: bool) -> Block<'a> {
 fn json_arguments<'a>(tool: &ToolSpec, text: &'a str) -> Block<'a> {
     after(text, &["{"]).map_err(naming(tool))?;
     let (arguments, rest) = split_json(text).ok_or_else(|| unfinished(tool))?;
-    Ok((vec![draft(tool.name.clone(), arguments.to_owned())], rest))
+    Ok((
+        vec![Draft::new(tool.name.clone(), arguments.to_owned())],
+        rest,
+    ))
 }
 
 /// Splits where the first bracket closes, or at a tag that shows that it never will.
@@ -165,7 +168,10 @@ fn xml<'a>(text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
         rest = next;
     }
     let rest = after(rest, &[FUNCTION_END, HERMES_END, PARAMETER]).map_err(naming(tool))?;
-    Ok((vec![draft(tool.name.clone(), arguments.to_json())], rest))
+    Ok((
+        vec![Draft::new(tool.name.clone(), arguments.to_json())],
+        rest,
+    ))
 }
 
 /// A value may itself hold `</parameter>`, so it ends at one that another tag of the call follows.
@@ -186,14 +192,6 @@ fn without_layout(value: &str) -> &str {
     };
     let value = value.strip_prefix(newline).unwrap_or(value);
     value.strip_suffix(newline).unwrap_or(value)
-}
-
-fn draft(name: String, arguments: String) -> Draft {
-    Draft {
-        name,
-        arguments,
-        ..Draft::default()
-    }
 }
 
 fn unfinished<'a>(tool: &ToolSpec) -> NoCall<'a> {

@@ -4,7 +4,7 @@
 
 use serde::de::IgnoredAny;
 
-use super::Draft;
+use super::draft::Draft;
 
 /// A fragment continues one of this many latest calls, which keeps the work linear.
 const INTERLEAVED: usize = 256;

@@ -5,24 +5,30 @@
 use std::{collections::HashSet, mem, sync::Arc};
 
 use super::{
-    Draft,
+    draft::{Draft, Gathered},
     example::{Code, only_shows},
     markup::{self, Block, CLOSERS, NoCall, OPENERS, after},
     native::{Fragment, Native},
     repair,
 };
-use crate::core::chat::{Call, ToolSpec};
+use crate::core::chat::ToolSpec;
 
 const THINK: &str = "<think>";
 const THINK_END: &str = "</think>";
 /// How much of the text before markup can say that it is no call.
 const LEAD_IN_BYTES: usize = 240;
 
-/// What may be shown now.
+/// A stretch of an answer, as people see it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shown {
     pub text: String,
     pub reasoning: String,
+}
+
+impl Shown {
+    pub fn is_empty(&self) -> bool {
+        self.text.is_empty() && self.reasoning.is_empty()
+    }
 }
 
 #[derive(Debug)]
@@ -36,14 +42,7 @@ pub struct Finished {
     pub calls: Vec<Gathered>,
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Gathered {
-    /// Its arguments are a valid JSON object, `{}` if there is a problem.
-    pub call: Call,
-    /// Why the call must not run, in words for the model.
-    pub problem: Option<String>,
-}
-
+#[derive(Default)]
 pub struct Reader {
     tools: Arc<[ToolSpec]>,
     recover: bool,
@@ -63,8 +62,10 @@ pub struct Reader {
     native: Native,
 }
 
+#[derive(Default)]
 enum State {
     /// Nothing but white space so far.
+    #[default]
     Start,
     Thinking,
     Prose,
@@ -82,16 +83,7 @@ impl Reader {
         Self {
             tools,
             recover,
-            relaying: false,
-            written: String::new(),
-            at: 0,
-            state: State::Start,
-            retry_at: 0,
-            prose: None,
-            example_end: None,
-            code: Code::default(),
-            recovered: Vec::new(),
-            native: Native::default(),
+            ..Self::default()
         }
     }
 
@@ -140,7 +132,7 @@ impl Reader {
         let calls = drafts.into_iter().enumerate().map(|(number, mut draft)| {
             let id = draft.id.take().filter(|id| ids.insert(id.clone()));
             let id = id.unwrap_or_else(|| format!("{id_prefix}_{number}"));
-            gather(draft, id, cut_at == Some(number), self.recover)
+            draft.check(id, cut_at == Some(number), self.recover)
         });
         let calls: Vec<_> = calls.collect();
         Finished {
@@ -271,13 +263,11 @@ impl Reader {
         match verdict {
             Verdict::Wait => return false,
             Verdict::Text(to) => self.show(to.max(self.at + 1), shown),
-            Verdict::Calls(more, to) => {
+            Verdict::Calls(drafts, to) => {
                 let from = mem::replace(&mut self.at, to);
-                if let State::Calls { drafts, .. } = &mut self.state {
-                    drafts.extend(more);
-                } else {
-                    let drafts = more;
-                    self.state = State::Calls { from, drafts, bare };
+                match &mut self.state {
+                    State::Calls { drafts: held, .. } => held.extend(drafts),
+                    state => *state = State::Calls { from, drafts, bare },
                 }
             }
         }
@@ -323,27 +313,4 @@ enum Verdict {
     Wait,
     Text(usize),
     Calls(Vec<Draft>, usize),
-}
-
-fn gather(draft: Draft, id: String, cut: bool, mend: bool) -> Gathered {
-    let checked = if cut {
-        Err("This call was cut off by the length limit and did not run. Make a smaller one.".into())
-    } else if draft.unfinished {
-        Err("This call breaks off and did not run. Close every string, bracket and tag.".into())
-    } else {
-        repair::object(&draft.arguments, mend).map_err(|why| {
-            format!("This call did not run: its arguments are unreadable ({why}). Send valid JSON.")
-        })
-    };
-    let (arguments, problem) = match checked {
-        Ok(arguments) => (arguments, None),
-        Err(problem) => ("{}".into(), Some(problem)),
-    };
-    let name = draft.name;
-    let call = Call {
-        id,
-        name,
-        arguments,
-    };
-    Gathered { call, problem }
 }

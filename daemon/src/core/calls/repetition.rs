@@ -12,7 +12,9 @@ const WORDS_RUN: usize = 1024;
 const OTHER_RUN: usize = 16 * 1024;
 const SLOT_BITS: u32 = 13;
 
+#[derive(Default)]
 pub struct Repetition {
+    /// The last `HISTORY` bytes, as a ring.
     history: Vec<u8>,
     /// For each hash, where it last occurred.
     seen: Vec<usize>,
@@ -26,25 +28,11 @@ pub struct Repetition {
     looping: bool,
 }
 
-impl Default for Repetition {
-    fn default() -> Self {
-        Self {
-            history: vec![0; HISTORY],
-            seen: vec![0; 1 << SLOT_BITS],
-            hash: 0,
-            length: 0,
-            period: 0,
-            run: 0,
-            letters: 0,
-            has_cells: false,
-            looping: false,
-        }
-    }
-}
-
 impl Repetition {
     /// True once the text so far clearly loops.
     pub fn push(&mut self, delta: &str) -> bool {
+        self.history.resize(HISTORY, 0);
+        self.seen.resize(1 << SLOT_BITS, 0);
         delta.bytes().for_each(|byte| self.push_byte(byte));
         self.looping
     }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use proptest::{prelude::*, test_runner::RngSeed};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
+use crate::core::chat::{Call, ToolSpec};
 
 const LS: &str = r#"{"name": "bash", "arguments": {"command": "ls"}}"#;
 const RAN_LS: &str = r#"bash {"command": "ls"}"#;

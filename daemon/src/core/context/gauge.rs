@@ -7,7 +7,7 @@ use std::{
     ops::{Add, Sub},
 };
 
-use crate::core::chat::{Message, ToolSpec, Usage};
+use crate::core::chat::{Call, Message, ToolSpec, Usage};
 
 /// Estimates err on this side, since a prompt that is too large costs more than one too small.
 const CAUTION: f64 = 1.1;
@@ -43,15 +43,10 @@ impl Weight {
                 Self::of_text(&content.text) + content.images.iter().map(|_| Self::IMAGE).sum()
             }
             Message::Assistant(reply) => {
-                let calls = reply
-                    .calls
-                    .iter()
-                    .map(|call| Self::FRAME + Self::FRAME + Self::of_text(&call.arguments));
-                let reasoning = reply
-                    .reasoning
-                    .iter()
-                    .map(|it| Self::of_text(&it.text).usual);
-                Self::of_text(&reply.text) + Self::guess(reasoning.sum()) + calls.sum()
+                let call = |call: &Call| Self::FRAME + Self::FRAME + Self::of_text(&call.arguments);
+                let reasoning = reply.reasoning.as_ref().map_or("", |it| &it.text);
+                let reasoning = Self::guess(Self::of_text(reasoning).usual);
+                Self::of_text(&reply.text) + reasoning + reply.calls.iter().map(call).sum()
             }
         };
         Self::FRAME + body
@@ -136,7 +131,8 @@ pub struct Gauge {
     recent_turns: VecDeque<Weight>,
 }
 
-#[derive(Clone, Copy)]
+/// The server's count of a prompt, and that prompt's weight.
+#[derive(Clone, Copy, Default)]
 struct Count {
     tokens: u32,
     weight: Weight,
@@ -211,11 +207,11 @@ impl Gauge {
 
     /// Learns from the count of a prompt how this tokenizer compares with a typical one.
     pub(super) fn calibrate(&mut self, tokens: u32, weight: Weight) {
-        let start = Count {
-            tokens: 0,
-            weight: Weight::default(),
-        };
-        let first = self.tokens_per_estimate.get().is_none().then_some(start);
+        let first = self
+            .tokens_per_estimate
+            .get()
+            .is_none()
+            .then(Count::default);
         if let Some(baseline) = self.baseline.or(first)
             && tokens >= baseline.tokens.saturating_add(SMALLEST_SAMPLE)
         {
@@ -237,19 +233,17 @@ impl Gauge {
     }
 
     pub(super) fn time(&mut self, usage: &Usage) {
-        let samples = [
-            (&mut self.read_speed, usage.read_tokens(), usage.read_ms),
-            (
-                &mut self.write_speed,
-                usage.completion_tokens,
-                usage.write_ms,
-            ),
-        ];
-        for (speed, tokens, ms) in samples {
+        let sample = |speed: &mut Average, tokens: Option<u32>, ms: Option<f64>| {
             if let (Some(tokens @ SMALLEST_SAMPLE..), Some(ms)) = (tokens, ms) {
                 speed.add(tokens.into(), ms / 1000.0);
             }
-        }
+        };
+        sample(&mut self.read_speed, usage.read_tokens(), usage.read_ms);
+        sample(
+            &mut self.write_speed,
+            usage.completion_tokens,
+            usage.write_ms,
+        );
     }
 
     pub(super) fn end_turn(&mut self, growth: Weight) {

@@ -1,7 +1,7 @@
-//! Finds the images that a server may have refused, and takes them out of the prompt.
+//! Finds the images that a server may have refused.
 
 use super::{Conversation, Entry, Kind, notes};
-use crate::core::{chat::Message, event::ImagesLeftOut};
+use crate::core::event::ImagesLeftOut;
 
 /// Up to this many new images are suspected one by one, so that the others stay.
 const MOST_SINGLED_OUT: usize = 4;
@@ -22,30 +22,6 @@ impl Conversation {
             note: notes::IMAGE_LEFT_OUT.into(),
         };
         suspects.into_iter().map(left_out).collect()
-    }
-
-    pub fn leave_out(&mut self, left_out: &ImagesLeftOut) {
-        for &(number, index) in left_out.images.iter().rev() {
-            let holds = |e: &&mut Entry| e.number == number && index < e.images();
-            let Some(entry) = self.entries.iter_mut().find(holds) else {
-                continue;
-            };
-            entry.aside_bytes += left_out.note.len();
-            entry.edit(|message| {
-                if let Message::User(content) | Message::Tool { content, .. } = message {
-                    content.images.remove(index);
-                    content.text += &left_out.note;
-                }
-            });
-        }
-        self.gauge.forget_count();
-        self.answered = None;
-    }
-}
-
-impl Entry {
-    fn images(&self) -> usize {
-        self.message.content().map_or(0, |it| it.images.len())
     }
 }
 

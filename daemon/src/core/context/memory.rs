@@ -12,13 +12,14 @@ pub(super) struct Memory {
     /// Every question and steering message, oldest first.
     said: Vec<Arc<Said>>,
     /// The last compaction took the messages before this event out of the prompt.
-    kept_from: u64,
-    saved: Option<SavedQuestions>,
+    pub kept_from: u64,
+    pub saved: Option<SavedQuestions>,
     /// Files that tools used, the latest last, and whether they were changed.
     files: Vec<(PathBuf, bool)>,
-    summary: Option<Arc<str>>,
+    pub summary: Option<Arc<str>>,
 }
 
+/// A question or a steering message.
 pub(super) struct Said {
     pub number: u64,
     pub turn: u64,
@@ -74,44 +75,19 @@ impl Memory {
             .drain(..self.files.len().saturating_sub(MOST_ITEMS));
     }
 
-    pub fn compacted(
-        &mut self,
-        keep_from: u64,
-        summary: Option<&str>,
-        saved: Option<&SavedQuestions>,
-    ) {
-        self.kept_from = keep_from;
-        self.saved = saved.cloned();
-        if let Some(summary) = summary {
-            self.summary = Some(summary.into());
-        }
-    }
-
-    pub fn summary(&self) -> Option<&str> {
-        self.summary.as_deref()
-    }
-
-    pub fn kept_from(&self) -> u64 {
-        self.kept_from
-    }
-
-    pub fn saved(&self) -> Option<&SavedQuestions> {
-        self.saved.as_ref()
-    }
-
     pub fn said_before(&self, number: u64) -> impl Iterator<Item = &Said> {
         let said = self.said.iter().map(Arc::as_ref);
         said.take_while(move |said| said.number < number)
     }
 
-    /// Those that have a file of their own.
+    /// The questions that have a file of their own.
     pub fn saved_questions(&self) -> impl Iterator<Item = &Said> {
-        let numbers = self
-            .saved
-            .as_ref()
-            .map_or(&[][..], |saved| &saved.questions);
-        let gone = self.said_before(self.kept_from);
-        gone.filter(|said| numbers.contains(&said.number))
+        let has_file = move |said: &&Said| {
+            self.saved
+                .iter()
+                .any(|it| it.questions.contains(&said.number))
+        };
+        self.said_before(self.kept_from).filter(has_file)
     }
 
     /// The latest first.

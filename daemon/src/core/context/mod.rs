@@ -1,9 +1,10 @@
-//! Events in, request out. Nothing here does I/O or reads a clock.
+//! Events in, request out.
 //!
 //! The prompt is a fold over the log that only appends, so the same log gives the same bytes after
 //! any restart. Only `Compacted` and `ImagesLeftOut` rewrite it.
 
 mod budget;
+mod entry;
 mod gauge;
 mod images;
 mod memory;
@@ -18,6 +19,7 @@ mod tests;
 use std::{collections::HashMap, mem, path::PathBuf, sync::Arc};
 
 pub use budget::Budget;
+use entry::{Entry, Kind, say, weight_of};
 pub use gauge::Gauge;
 use gauge::Weight;
 use memory::Memory;
@@ -25,8 +27,8 @@ use memory::Memory;
 use crate::core::{
     chat::{Content, Message, Reasoning, Reply},
     event::{
-        Answer, AnswerEnd, Asked, Event, Facts, Outcome, Question, Record, Rewrite, Setup,
-        ToolStatus,
+        Answer, AnswerEnd, Asked, Event, Facts, ImagesLeftOut, Outcome, Question, Record, Rewrite,
+        Setup, ToolStatus, ToolStyle,
     },
 };
 
@@ -50,7 +52,7 @@ pub struct Conversation {
     memory: Memory,
     gauge: Gauge,
     answered: Option<Answered>,
-    /// See `saving_in`.
+    /// Where a compaction may save what it takes out of the prompt.
     directory: PathBuf,
 }
 
@@ -61,38 +63,12 @@ struct Answered {
     entries: usize,
 }
 
+/// What the notes before questions have told the model.
 #[derive(Clone, Default)]
 struct Told {
     facts: Option<Facts>,
     /// What the model will hear with the next question.
     pending: Vec<String>,
-}
-
-/// One message after the system prompt.
-#[derive(Clone)]
-struct Entry {
-    /// The event that made it.
-    number: u64,
-    turn: u64,
-    kind: Kind,
-    message: Arc<Message>,
-    /// An answer with its calls inside its text, as the model wrote it.
-    with_calls: Option<Arc<str>>,
-    /// The bytes at the end of a result that are the user's or mm's words, not the tool's.
-    aside_bytes: usize,
-    weight: Weight,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
-    /// Stands for what a compaction took out.
-    Opening,
-    Bridge,
-    Question,
-    /// A user message in the middle of a turn.
-    Aside,
-    Answer,
-    Result,
 }
 
 impl Conversation {
@@ -157,11 +133,7 @@ impl Conversation {
 
     /// The size of what has been added since the last answer. `None` after a compaction.
     pub fn tokens_since_answer(&self) -> Option<u32> {
-        let answered = self.answered.as_ref()?;
-        Some(
-            self.gauge
-                .estimate(weight_of(self.entries.get(answered.entries..)?)),
-        )
+        Some(self.tokens_of(self.entries.get(self.answered.as_ref()?.entries..)?))
     }
 
     /// What has changed at the top of the prompt since the last answer.
@@ -189,7 +161,7 @@ impl Conversation {
 
     /// The notes that go before the next question, and the facts if those tell of new ones.
     pub fn preface(&self, mut facts: Facts, budget: Budget) -> (String, Option<Facts>) {
-        facts.saved_in.take_if(|_| self.memory.saved().is_none());
+        facts.saved_in.take_if(|_| self.memory.saved.is_none());
         let news = notes::facts(self.told.facts.as_ref(), &facts);
         let facts = news.is_some().then_some(facts);
         // Notes that left no room for a question would get every question refused.
@@ -223,12 +195,18 @@ impl Conversation {
         self.head + weight_of(&self.entries)
     }
 
+    fn tokens_of(&self, entries: &[Entry]) -> u32 {
+        self.gauge.estimate(weight_of(entries))
+    }
+
     fn last_kind(&self) -> Option<Kind> {
         self.entries.last().map(|entry| entry.kind)
     }
 
     fn configure(&mut self, setup: Arc<Setup>) {
-        self.head = Weight::of_text(&setup.system) + prompt::weight_of_tools(&setup);
+        let is_native = setup.style == ToolStyle::Native;
+        let tools = setup.tools.iter().filter(|_| is_native);
+        self.head = Weight::of_text(&setup.system) + tools.map(Weight::of_tool).sum();
         self.setup = Some(setup);
         self.gauge.forget_count();
     }
@@ -309,12 +287,10 @@ impl Conversation {
             && entry.kind == Kind::Result
         {
             entry.aside_bytes += "\n\n".len() + aside.text.len();
-            entry.edit(|message| {
-                if let Message::Tool { content, .. } = message {
-                    content.text += "\n\n";
-                    content.text += &aside.text;
-                    content.images.extend(aside.images);
-                }
+            entry.edit(|content| {
+                content.text += "\n\n";
+                content.text += &aside.text;
+                content.images.extend(aside.images);
             });
         } else {
             self.push_user(number, turn, Kind::Aside, aside);
@@ -360,64 +336,41 @@ impl Conversation {
                     self.push(first.number, first.turn, Kind::Bridge, say(AFTER_OPENING));
                 }
                 self.entries.extend(kept);
-                self.memory
-                    .compacted(*keep_from, summary.as_deref(), saved.as_ref());
-                for facts in [&mut self.told.facts, &mut self.told_before.facts]
-                    .into_iter()
-                    .flatten()
-                {
+                self.memory.kept_from = *keep_from;
+                self.memory.saved.clone_from(saved);
+                if let Some(summary) = summary {
+                    self.memory.summary = Some(summary.as_str().into());
+                }
+                let told = self.told.facts.iter_mut();
+                for facts in told.chain(&mut self.told_before.facts) {
                     facts.saved_in = saved.as_ref().map(|saved| saved.directory.clone());
                 }
             }
             Rewrite::Shorten { keep_from, results } => {
                 let results: HashMap<_, _> = results.iter().map(|(n, text)| (*n, text)).collect();
                 for entry in &mut self.entries {
-                    let shorter = results.get(&entry.number);
-                    if shorter.is_some() || (entry.number < *keep_from && entry.has_reasoning()) {
-                        entry.edit(|message| match (message, shorter) {
-                            (Message::Tool { content, .. }, Some(&text)) => {
-                                *content = text.clone().into();
-                            }
-                            (Message::Assistant(reply), _) => reply.reasoning = None,
-                            _ => {}
-                        });
+                    if let Some(&text) = results.get(&entry.number) {
+                        entry.edit(|content| *content = text.clone().into());
+                    } else if entry.number < *keep_from && entry.has_reasoning() {
+                        entry.drop_reasoning();
                     }
                 }
             }
         }
     }
-}
 
-impl Entry {
-    fn new(number: u64, turn: u64, kind: Kind, message: Message) -> Self {
-        Self {
-            number,
-            turn,
-            kind,
-            weight: Weight::of(&message),
-            message: Arc::new(message),
-            with_calls: None,
-            aside_bytes: 0,
+    pub fn leave_out(&mut self, left_out: &ImagesLeftOut) {
+        self.gauge.forget_count();
+        self.answered = None;
+        for &(number, index) in left_out.images.iter().rev() {
+            let holds = |e: &&mut Entry| e.number == number && index < e.images();
+            if let Some(entry) = self.entries.iter_mut().find(holds) {
+                entry.aside_bytes += left_out.note.len();
+                entry.edit(|content| {
+                    content.images.remove(index);
+                    content.text += &left_out.note;
+                });
+            }
         }
     }
-
-    fn edit(&mut self, change: impl FnOnce(&mut Message)) {
-        change(Arc::make_mut(&mut self.message));
-        self.weight = Weight::of(&self.message);
-    }
-
-    fn has_reasoning(&self) -> bool {
-        matches!(&*self.message, Message::Assistant(reply) if reply.reasoning.is_some())
-    }
-}
-
-fn weight_of(entries: &[Entry]) -> Weight {
-    entries.iter().map(|entry| entry.weight).sum()
-}
-
-fn say(text: &str) -> Message {
-    Message::Assistant(Reply {
-        text: text.into(),
-        ..Reply::default()
-    })
 }

@@ -3,11 +3,7 @@
 use std::fmt::Write;
 
 use super::{Budget, Conversation, Entry, Kind, notes, weight_of};
-use crate::core::{
-    chat::Message,
-    clip::join_ends,
-    event::{Rewrite, SavedQuestions},
-};
+use crate::core::event::{Rewrite, SavedQuestions};
 
 /// What is left of an old tool result, in bytes.
 const STUB_BYTES: usize = 120;
@@ -67,7 +63,7 @@ impl Conversation {
         let old = self.entries[..boundary].iter();
         Some(Rewrite::Shorten {
             keep_from: self.number_at(boundary),
-            results: old.filter_map(|entry| cut(entry, STUB_BYTES)).collect(),
+            results: old.filter_map(|entry| entry.cut(|_| STUB_BYTES)).collect(),
         })
     }
 
@@ -78,8 +74,7 @@ impl Conversation {
         let rest = self.gauge.estimate(self.weight()).saturating_sub(taken);
         let room = (budget.limit() * 3 / 4).saturating_sub(rest);
         let share = room.checked_div(results().count() as u32)?;
-        let within_share =
-            |entry: &Entry| cut(entry, self.gauge.bytes_within(text_of(entry), share));
+        let within_share = |entry: &Entry| entry.cut(|text| self.gauge.bytes_within(text, share));
         Some(Rewrite::Shorten {
             keep_from: 0,
             results: results().filter_map(within_share).collect(),
@@ -119,22 +114,12 @@ impl Conversation {
         if history.last_kind() == Some(Kind::Question) {
             history.entries.pop();
         }
+        let turn = self.entries.last().map(|last| last.turn);
         let newest = history.entries.iter_mut().rev();
-        for entry in newest.take_while(|entry| entry.kind == Kind::Result && self.is_unread(entry))
-        {
-            entry.edit(|message| {
-                if let Message::Tool { content, .. } = message {
-                    *content = String::from("(shown after the summary)").into();
-                }
-            });
+        for entry in newest.take_while(|e| e.kind == Kind::Result && Some(e.turn) == turn) {
+            entry.edit(|content| *content = String::from("(shown after the summary)").into());
         }
         history
-    }
-
-    fn is_unread(&self, result: &Entry) -> bool {
-        self.entries
-            .last()
-            .is_some_and(|last| last.turn == result.turn)
     }
 
     fn boundary(&self, budget: Budget) -> Option<usize> {
@@ -147,28 +132,28 @@ impl Conversation {
     fn boundary_keeping(&self, budget: Budget, keep: u32) -> Option<usize> {
         let is_frame = |entry: &Entry| matches!(entry.kind, Kind::Opening | Kind::Bridge);
         let oldest = self.entries.iter().position(|entry| !is_frame(entry))?;
-        // Where a cut can fall, the latest first, with the size of what it keeps.
+        // Where a cut can fall, the latest first, with the tokens that it keeps.
         let mut kept = Default::default();
         let mut cuts = Vec::new();
         for (index, entry) in self.entries.iter().enumerate().skip(oldest + 1).rev() {
             kept = entry.weight + kept;
             if matches!(entry.kind, Kind::Question | Kind::Answer) {
-                cuts.push((index, entry.kind, self.gauge.estimate(kept)));
+                cuts.push((index, self.gauge.estimate(kept)));
             }
         }
-        let last = self.entries.len() - 1;
-        let mut turns = cuts
-            .iter()
-            .filter(|cut| cut.1 == Kind::Question && cut.0 < last);
-        let exchange = turns
-            .next()
-            .filter(|cut| cut.2 <= budget.last_exchange().max(keep));
-        let chosen = match exchange {
-            Some(exchange) => turns
-                .take_while(|cut| cut.2 <= keep)
-                .last()
-                .or(Some(exchange)),
-            None => cuts.iter().take_while(|cut| cut.2 <= keep).last(),
+        let answered = &self.entries[..self.entries.len() - 1];
+        let begins_turn = |index| {
+            answered
+                .get(index)
+                .is_some_and(|e: &Entry| e.kind == Kind::Question)
+        };
+        let mut turns = cuts.iter().filter(|&&(index, _)| begins_turn(index));
+        let fits = |&&(_, tokens): &&(usize, u32)| tokens <= keep;
+        let chosen = match turns.next() {
+            Some(exchange) if exchange.1 <= budget.last_exchange().max(keep) => {
+                turns.take_while(fits).last().or(Some(exchange))
+            }
+            _ => cuts.iter().take_while(fits).last(),
         };
         match chosen.map(|cut| cut.0) {
             None if self.last_kind() == Some(Kind::Answer) => Some(self.entries.len()),
@@ -181,16 +166,14 @@ impl Conversation {
     fn replace(&self, budget: Budget, boundary: usize, summary: Option<&str>) -> Rewrite {
         let keep_from = self.number_at(boundary);
         let mut note = String::new();
-        if let Some(summary) = summary.or(self.memory.summary()) {
+        if let Some(summary) = summary.or(self.memory.summary.as_deref()) {
             let _ = writeln!(note, "Summary of the conversation so far:\n{summary}");
         }
         if summary.is_none() {
             note += "Older turns were left out to save room.\n";
         }
         let first_kept = self.entries.get(boundary);
-        let cut_turn = first_kept
-            .filter(|e| e.kind == Kind::Answer)
-            .map(|e| e.turn);
+        let cut_turn = first_kept.and_then(|e| (e.kind == Kind::Answer).then_some(e.turn));
         let gone = self.memory.said_before(keep_from);
         let (task, earlier): (Vec<_>, Vec<_>) = gone.partition(|it| Some(it.turn) == cut_turn);
         let (typed, incomplete) = self.recite(budget, &earlier);
@@ -209,20 +192,14 @@ impl Conversation {
         let opening = format!("{}\n\n<note>\n{note}</note>", self.facts_note());
         let mut room = budget.recent();
         if cut_turn.is_some_and(|turn| self.is_under_way(turn)) {
-            let kept = self
-                .gauge
-                .estimate(self.head + weight_of(&self.entries[boundary..]));
-            let free =
-                (budget.limit() / 5 * 4).saturating_sub(kept + self.gauge.estimate_text(&opening));
+            let kept = self.head + weight_of(&self.entries[boundary..]);
+            let taken = self.gauge.estimate(kept) + self.gauge.estimate_text(&opening);
+            let free = (budget.limit() / 5 * 4).saturating_sub(taken);
             room = room.max(free.min(budget.task()));
         }
         let (task, mut questions) = self.restate(budget, &task, room);
-        questions.extend(
-            earlier
-                .iter()
-                .filter(|it| it.has_material())
-                .map(|it| it.number),
-        );
+        let with_material = earlier.iter().filter(|it| it.has_material());
+        questions.extend(with_material.map(|it| it.number));
         let saved = (incomplete || !questions.is_empty()).then(|| SavedQuestions {
             directory: self.directory.clone(),
             questions,
@@ -260,35 +237,4 @@ impl Conversation {
             .get(index)
             .map_or_else(after_last, |entry| entry.number)
     }
-
-    fn tokens_of(&self, entries: &[Entry]) -> u32 {
-        self.gauge.estimate(weight_of(entries))
-    }
-}
-
-fn text_of(entry: &Entry) -> &str {
-    match &*entry.message {
-        Message::Tool { content, .. } => &content.text,
-        _ => "",
-    }
-}
-
-/// A result at about this many bytes, unless it is hardly longer.
-fn cut(entry: &Entry, bytes: usize) -> Option<(u64, String)> {
-    let Message::Tool { content, .. } = &*entry.message else {
-        return None;
-    };
-    let output_bytes = content.text.len().checked_sub(entry.aside_bytes)?;
-    let (output, aside) = content.text.split_at_checked(output_bytes)?;
-    let worthwhile = output.len() > bytes + 2 * notes::SHORTENED.len();
-    (worthwhile || !content.images.is_empty())
-        .then(|| (entry.number, ends(output, bytes, notes::SHORTENED) + aside))
-}
-
-/// The head and tail of a text, with a mark between them.
-pub(super) fn ends(text: &str, bytes: usize, mark: &str) -> String {
-    if text.len() <= bytes {
-        return text.to_owned();
-    }
-    join_ends(text, text, bytes + mark.len() + 2, |_| mark.into())
 }

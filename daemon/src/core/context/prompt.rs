@@ -6,7 +6,7 @@ use super::{Conversation, Entry, Kind, Weight};
 use crate::core::{
     calls,
     chat::{Content, Message, Prompt, Reply, ToolSpec},
-    event::{Setup, ToolStyle},
+    event::ToolStyle,
 };
 
 impl Conversation {
@@ -60,13 +60,6 @@ impl Conversation {
     }
 }
 
-pub(super) fn weight_of_tools(setup: &Setup) -> Weight {
-    match setup.style {
-        ToolStyle::Native => setup.tools.iter().map(Weight::of_tool).sum(),
-        ToolStyle::Text | ToolStyle::Omitted => Weight::default(),
-    }
-}
-
 /// One entry, or a run of results, for a template that knows neither calls nor results.
 fn as_text(group: &[Entry]) -> Arc<Message> {
     let first = &group[0];
@@ -74,22 +67,18 @@ fn as_text(group: &[Entry]) -> Arc<Message> {
         Message::Assistant(reply) if !reply.calls.is_empty() => {
             let calls = reply.calls.iter().map(calls::as_text);
             let spelled = || reply.text.clone() + &calls.collect::<Vec<_>>().join("\n");
+            let written = first.with_calls.as_deref();
             Arc::new(Message::Assistant(Reply {
-                text: first
-                    .with_calls
-                    .as_deref()
-                    .map_or_else(spelled, str::to_owned),
+                text: written.map_or_else(spelled, str::to_owned),
                 reasoning: reply.reasoning.clone(),
                 calls: Vec::new(),
             }))
         }
         Message::Tool { .. } => {
             let mut all = Content::default();
-            for entry in group {
-                if let Message::Tool { content, .. } = &*entry.message {
-                    all.text += &format!("<tool_response>\n{}\n</tool_response>\n", content.text);
-                    all.images.extend_from_slice(&content.images);
-                }
+            for content in group.iter().filter_map(|entry| entry.message.content()) {
+                all.text += &format!("<tool_response>\n{}\n</tool_response>\n", content.text);
+                all.images.extend_from_slice(&content.images);
             }
             Arc::new(Message::User(all))
         }

@@ -2,7 +2,8 @@
 
 use std::{fmt::Write, path::Path};
 
-use super::{Budget, Conversation, Kind, memory::Said, notes, plan::ends};
+use super::{Budget, Conversation, Kind, memory::Said, notes};
+use crate::core::clip::ends;
 
 /// Holds all that the user typed before the last compaction.
 const TYPED_FILE: &str = "typed.txt";
@@ -16,10 +17,10 @@ impl Conversation {
 
     /// The names and contents of the files that the prompt refers to.
     pub fn saved_files(&self) -> Vec<(String, String)> {
-        if self.memory.saved().is_none() {
+        if self.memory.saved.is_none() {
             return Vec::new();
         }
-        let gone = || self.memory.said_before(self.memory.kept_from());
+        let gone = || self.memory.said_before(self.memory.kept_from);
         let typed = gone().map(|said| self.quote(said, &said.typed));
         let files = self.memory.saved_questions();
         let files = files.map(|said| (file_name(said), said.text.to_string()));

@@ -1,4 +1,4 @@
-//! The state of a session's turns, folded from its log. Nothing here does I/O or reads a clock.
+//! The state of a session's turns, folded from its log.
 
 mod changes;
 
@@ -22,7 +22,7 @@ pub struct Turns {
     /// The latest setup, even if the user has picked another model since.
     pub last_setup: Option<Arc<Setup>>,
     pub queue: Vec<(u64, Arc<Question>)>,
-    /// The one that began the latest turn.
+    /// The question that began the latest turn.
     pub last_question: Option<Arc<Question>>,
     pub running: Option<Running>,
     pub failed: bool,
@@ -41,7 +41,7 @@ pub struct Running {
     pub since: u64,
     /// Calls that have no result yet.
     pub open_calls: Vec<Call>,
-    /// The first of them, once it has been described.
+    /// The first open call, once it has been described.
     pub action: Option<Action>,
     pub started: bool,
     /// The number of the approval that waits for an answer.

@@ -1,0 +1,41 @@
+//! Tools and calls as text, for a template that cannot carry them.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use crate::core::chat::{Call, ToolSpec};
+
+/// The tools and how to call them, for the system prompt.
+pub fn describe_tools(tools: &[ToolSpec]) -> String {
+    let mut text = String::from("Tools:\n");
+    for tool in tools {
+        let required = tool.parameters["required"].as_array();
+        let properties = tool.parameters["properties"].as_object();
+        let arguments = properties.into_iter().flatten().map(|(name, schema)| {
+            let is_required = required.is_some_and(|names| names.iter().any(|it| it == name));
+            let mark = if is_required { "" } else { "?" };
+            format!("{name}{mark}: {}", describe_schema(schema))
+        });
+        let arguments = arguments.collect::<Vec<_>>().join(", ");
+        let _ = writeln!(text, "- {}({arguments}): {}", tool.name, tool.description);
+    }
+    text + "To use a tool, end your reply with this and wait for the result:\n\
+        <tool_call>\n{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>"
+}
+
+fn describe_schema(schema: &Value) -> String {
+    let kind = schema["type"].as_str();
+    let simple = kind.filter(|kind| !matches!(*kind, "array" | "object"));
+    match (simple, schema.get("enum"), schema["description"].as_str()) {
+        (Some(kind), None, None) => kind.to_owned(),
+        (Some(kind), None, Some(description)) => format!("{kind} ({description})"),
+        _ => schema.to_string(),
+    }
+}
+
+/// A call in the form that [`describe_tools`] teaches.
+pub fn as_text(call: &Call) -> String {
+    let (name, arguments) = (Value::from(&*call.name), &call.arguments);
+    format!("<tool_call>\n{{\"name\": {name}, \"arguments\": {arguments}}}\n</tool_call>")
+}
