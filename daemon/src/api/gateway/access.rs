@@ -13,22 +13,23 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use subtle::ConstantTimeEq;
 
 use super::{
-    Place,
     error::{Error, Result},
-    policy::Policy,
+    policy::{Binding, Policy},
     upstream::{Context, Shared},
 };
 use crate::models::is_own_request;
 
 const LOCAL_HOSTS: [&str; 4] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"];
+const PRIVATE_DOMAINS: [&str; 3] = [".localhost", ".local", ".internal"];
 const APP_SCHEMES: [&str; 5] = ["app", "file", "tauri", "vscode-webview", "vscode-file"];
 const METHODS: &str = "GET, HEAD, POST, DELETE, OPTIONS";
 const HEADERS: &str = "Authorization, Content-Type, User-Agent, Accept, X-Requested-With";
 
 pub async fn guard(
-    State((shared, place)): State<(Arc<Shared>, Place)>,
+    State((shared, binding)): State<(Arc<Shared>, Binding)>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -37,7 +38,7 @@ pub async fn guard(
         true => error.into_openai_response(),
         false => error.into_response(),
     };
-    let policy = match admit(&shared, &place, request.headers()) {
+    let policy = match admit(&shared, &binding, request.headers()) {
         Ok(policy) => policy,
         Err(error) => return refuse(error),
     };
@@ -61,9 +62,9 @@ pub async fn guard(
     response
 }
 
-fn admit(shared: &Shared, place: &Place, headers: &HeaderMap) -> Result<Policy> {
+fn admit(shared: &Shared, binding: &Binding, headers: &HeaderMap) -> Result<Policy> {
     let text = |name| Some(headers.get(name)?.to_str().unwrap_or("?"));
-    if place.address.ip().is_loopback() && !text(header::HOST).is_none_or(is_local_host) {
+    if binding.address.ip().is_loopback() && !text(header::HOST).is_none_or(is_local_host) {
         return Err(Error::new(
             403,
             "the Host header does not name this machine",
@@ -72,7 +73,7 @@ fn admit(shared: &Shared, place: &Place, headers: &HeaderMap) -> Result<Policy> 
     // The cause may quote the user's file, so a client that has shown no key does not get it.
     let policy = shared.settings().ok().and_then(|it| Policy::new(it).ok());
     let policy = policy
-        .filter(|it| it.listen() == Some(&place.written) && it.may_serve(place.address).is_ok())
+        .filter(|it| it.listen() == Some(&binding.written) && it.may_serve(binding.address).is_ok())
         .ok_or_else(|| Error::new(503, "the gateway is off: see `mm daemon status`"))?;
     let more = &policy.settings.gateway.origins;
     if !text(header::ORIGIN).is_none_or(|origin| is_allowed_origin(origin, more)) {
@@ -103,18 +104,10 @@ fn has_key(headers: &HeaderMap, key: Option<&str>) -> bool {
     let Some(key) = key else {
         return true;
     };
-    let sent = headers
-        .get(header::AUTHORIZATION)
-        .and_then(|it| it.to_str().ok());
-    let sent = sent.and_then(|value| value.split_once(' '));
+    let sent = headers.get(header::AUTHORIZATION);
+    let sent = sent.and_then(|value| value.to_str().ok()?.split_once(' '));
     sent.is_some_and(|(scheme, sent)| {
-        let sent = sent.trim();
-        // No early exit, whose timing would tell how much of a guess is right.
-        let difference = sent
-            .bytes()
-            .zip(key.bytes())
-            .fold(0, |all, (a, b)| all | (a ^ b));
-        scheme.eq_ignore_ascii_case("bearer") && sent.len() == key.len() && difference == 0
+        scheme.eq_ignore_ascii_case("bearer") && sent.trim().as_bytes().ct_eq(key.as_bytes()).into()
     })
 }
 
@@ -131,14 +124,9 @@ fn is_local_host(header: &str) -> bool {
         Ok(ip) => is_own(ip),
         Err(_) => {
             let machine = rustix::system::uname();
-            host == "localhost"
-                || [".localhost", ".local", ".internal"]
-                    .iter()
-                    .any(|it| host.ends_with(it))
-                || machine
-                    .nodename()
-                    .to_bytes()
-                    .eq_ignore_ascii_case(host.as_bytes())
+            let machine = machine.nodename().to_string_lossy();
+            let is_private = PRIVATE_DOMAINS.iter().any(|it| host.ends_with(it));
+            host == "localhost" || is_private || machine.eq_ignore_ascii_case(&host)
         }
     }
 }

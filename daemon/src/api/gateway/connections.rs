@@ -10,7 +10,7 @@ use hyper_util::{
 };
 use tokio::{net::TcpListener, sync::Semaphore};
 
-/// Further ones wait in the kernel's queue.
+/// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 384;
 /// How long a connection may stay open without a request.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
@@ -21,7 +21,7 @@ pub async fn serve(mut listener: TcpListener, router: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(IDLE_LIMIT);
-    while let Ok(place) = room.clone().acquire_owned().await {
+    while let Ok(permit) = room.clone().acquire_owned().await {
         let (socket, _) = Listener::accept(&mut listener).await;
         // Each line of a stream has to leave at once.
         _ = socket.set_nodelay(true);
@@ -29,7 +29,7 @@ pub async fn serve(mut listener: TcpListener, router: Router) {
         let connection = http.serve_connection(TokioIo::new(socket), service);
         tokio::spawn(async move {
             _ = connection.await;
-            drop(place);
+            drop(permit);
         });
     }
 }

@@ -16,11 +16,14 @@ use std::{env, net::SocketAddr, path, sync::Arc, time::Duration};
 use tokio::{
     net::{TcpListener, lookup_host},
     sync::Mutex,
-    task::JoinHandle,
     time::timeout,
 };
+use tokio_util::task::AbortOnDropHandle;
 
-use self::{policy::Policy, upstream::Shared};
+use self::{
+    policy::{Binding, Policy},
+    upstream::Shared,
+};
 use crate::{config::Environment, core::provider, models::Models};
 
 /// Variables that pick a server for one run. The daemon may have inherited them from any client.
@@ -42,17 +45,9 @@ pub struct Status {
     pub error: Option<String>,
 }
 
-/// Where a listener is.
-#[derive(Clone)]
-struct Place {
-    /// The `listen` setting that it was opened for.
-    written: String,
-    address: SocketAddr,
-}
-
 struct Listening {
-    place: Place,
-    task: JoinHandle<()>,
+    binding: Binding,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Gateway {
@@ -68,7 +63,7 @@ impl Gateway {
         let mut listening = self.listening.lock().await;
         let error = self.follow_settings(&mut listening).await.err();
         let serving = listening.as_ref().filter(|_| error.is_none());
-        let address = serving.map(|it| it.place.address);
+        let address = serving.map(|it| it.binding.address);
         Status { address, error }
     }
 
@@ -79,13 +74,13 @@ impl Gateway {
             Err(_) if listening.is_none() => return Ok(()),
             Err(error) => return Err(error.to_string()),
         };
-        if let Some(mut old) = listening.take_if(|it| policy.listen() != Some(&it.place.written)) {
+        if let Some(old) = listening.take_if(|it| policy.listen() != Some(&it.binding.written)) {
             old.task.abort();
             // The new listener may need the same port.
-            let _ = (&mut old.task).await;
+            let _ = old.task.await;
         }
         match (&*listening, policy.listen()) {
-            (Some(open), _) => policy.may_serve(open.place.address),
+            (Some(open), _) => policy.may_serve(open.binding.address),
             (None, Some(written)) => {
                 *listening = Some(self.listen(&policy, written).await?);
                 Ok(())
@@ -103,20 +98,14 @@ impl Gateway {
         policy.may_serve(wanted)?;
         let failed = |error| format!("cannot listen on {wanted} ({error}): change gateway.listen");
         let listener = TcpListener::bind(wanted).await.map_err(failed)?;
-        let place = Place {
+        let binding = Binding {
             written: written.to_owned(),
             address: listener.local_addr().map_err(failed)?,
         };
-        tracing::info!(address = %place.address, "the gateway is listening");
-        let router = routes::router(Arc::clone(&self.shared), place.clone());
-        let task = tokio::spawn(connections::serve(listener, router));
-        Ok(Listening { place, task })
-    }
-}
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        self.task.abort();
+        tracing::info!(address = %binding.address, "the gateway is listening");
+        let router = routes::router(Arc::clone(&self.shared), binding.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(connections::serve(listener, router)));
+        Ok(Listening { binding, task })
     }
 }
 
@@ -125,10 +114,7 @@ fn own_environment() -> Environment {
     let hosts = provider::ALL.iter().filter_map(|row| row.host_variable);
     let ignored: Vec<_> = hosts.chain(RUN_VARIABLES).collect();
     let variables = env::vars_os().filter_map(|(name, value)| {
-        let name = name
-            .into_string()
-            .ok()
-            .filter(|name| !ignored.contains(&&**name))?;
+        let name = name.into_string().ok()?;
         // The daemon is about to leave the directory that it was started in.
         let value = match &*name {
             "MM_CONFIG" => path::absolute(value).ok()?.into(),
@@ -136,5 +122,7 @@ fn own_environment() -> Environment {
         };
         Some((name, value.into_string().ok()?))
     });
-    variables.collect()
+    variables
+        .filter(|(name, _)| !ignored.contains(&&**name))
+        .collect()
 }

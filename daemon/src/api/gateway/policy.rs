@@ -17,6 +17,14 @@ pub struct Policy {
     pub public_url: Option<Url>,
 }
 
+/// The address that a listener is bound to.
+#[derive(Clone)]
+pub struct Binding {
+    /// The `listen` setting that it was opened for.
+    pub written: String,
+    pub address: SocketAddr,
+}
+
 impl Policy {
     pub fn new(settings: Settings) -> Result<Self, String> {
         if let Some(fault) = &settings.gateway.fault {

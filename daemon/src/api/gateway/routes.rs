@@ -18,16 +18,16 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::{
-    Place, access,
+    access,
     error::{Error, Result},
-    policy::plain_url,
+    policy::{Binding, plain_url},
     streaming,
     translate::{
         Fields,
         answer::{self, Answer},
         catalogue,
         embed::Embed,
-        request::{Face, Job, Kind, Plan},
+        request::{Completion, Face, Kind, Plan},
     },
     upstream::{Context, Shared, Target},
 };
@@ -41,7 +41,7 @@ const PROBES: usize = 4;
 
 type Cx = Extension<Arc<Context>>;
 
-pub fn router(shared: Arc<Shared>, place: Place) -> Router {
+pub fn router(shared: Arc<Shared>, binding: Binding) -> Router {
     let unsupported =
         || any(async || Error::new(501, "the gateway cannot change the server's models"));
     let relayed = || post(async |cx, uri, request| openai(relay(cx, uri, request).await));
@@ -74,7 +74,7 @@ pub fn router(shared: Arc<Shared>, place: Place) -> Router {
         .method_not_allowed_fallback(async || Error::new(405, "method not allowed"))
         .fallback(async || Error::new(404, "the gateway has no such route"))
         .layer(middleware::from_fn_with_state(
-            (shared, place),
+            (shared, binding),
             access::guard,
         ))
 }
@@ -208,7 +208,7 @@ async fn complete(cx: Cx, mut body: Posted, face: Face) -> Result<Response> {
         id_prefix,
         Timestamp::now(),
     );
-    let Job {
+    let Completion {
         body,
         optional,
         stream,

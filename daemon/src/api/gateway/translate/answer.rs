@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     Error, Result,
-    request::{Face, Job},
+    request::{Completion, Face},
 };
 use crate::{
     core::{
@@ -32,6 +32,7 @@ pub struct Answer {
     collected: Option<Shown>,
 }
 
+/// Typed, since one is written for every token.
 #[derive(Serialize)]
 struct Line<'a> {
     model: &'a str,
@@ -41,7 +42,7 @@ struct Line<'a> {
     said: Said<'a>,
     done: bool,
     #[serde(flatten)]
-    end: Option<End<'a>>,
+    end: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -67,52 +68,31 @@ struct Message<'a> {
     tool_calls: &'a [Value],
 }
 
-#[derive(Serialize)]
-struct End<'a> {
-    done_reason: &'a str,
-    #[serde(flatten)]
-    counts: Option<Counts>,
-}
-
-/// Durations are in nanoseconds.
-#[derive(Serialize)]
-struct Counts {
-    total_duration: u64,
-    prompt_eval_count: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    prompt_eval_duration: Option<u64>,
-    eval_count: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    eval_duration: Option<u64>,
-}
-
 /// The reply to a request that only loads or unloads.
 pub fn loaded(face: Face, model: &str, done_reason: &str, now: Timestamp) -> Vec<u8> {
-    let end = Some(End {
-        done_reason,
-        counts: None,
-    });
+    let end = json!({"done_reason": done_reason});
     let mut out = Vec::new();
-    Line::new(face, model, now, &Shown::default(), &[], end).write(&mut out);
+    Line::new(face, model, now, &Shown::default(), &[]).end(end, &mut out);
     out
 }
 
 impl Answer {
     pub fn new(
         model: String,
-        job: &Job,
+        completion: &Completion,
         recover: bool,
         id_prefix: String,
         began: Timestamp,
     ) -> Self {
         Self {
-            face: job.face,
+            face: completion.face,
             model,
             began,
             id_prefix,
-            reader: Some(Reader::new(Arc::clone(&job.tools), recover).relaying()),
-            sifts: job.face == Face::Chat && (job.wants_thinking || !job.tools.is_empty()),
-            collected: (!job.stream).then(Shown::default),
+            reader: Some(Reader::new(Arc::clone(&completion.tools), recover).relaying()),
+            sifts: completion.face == Face::Chat
+                && (completion.wants_thinking || !completion.tools.is_empty()),
+            collected: (!completion.stream).then(Shown::default),
         }
     }
 
@@ -140,8 +120,8 @@ impl Answer {
         if let Some(collected) = &mut self.collected {
             collected.text += &shown.text;
             collected.reasoning += &shown.reasoning;
-        } else if *shown != Shown::default() {
-            Line::new(self.face, &self.model, now, shown, &[], None).write(out);
+        } else if !shown.is_empty() {
+            Line::new(self.face, &self.model, now, shown, &[]).write(out);
         }
     }
 
@@ -166,26 +146,20 @@ impl Answer {
                 shown.text = shown.text.trim().to_owned();
             }
         } else if !calls.is_empty() {
-            Line::new(self.face, &self.model, now, &shown, &calls, None).write(out);
+            Line::new(self.face, &self.model, now, &shown, &calls).write(out);
             calls.clear();
         }
         let nanoseconds = |ms: f64| (ms * 1e6) as u64;
-        let counts = Some(Counts {
-            total_duration: now
-                .duration_since(self.began)
-                .as_nanos()
-                .try_into()
-                .unwrap_or(0),
-            prompt_eval_count: usage.prompt_tokens.unwrap_or(0),
-            prompt_eval_duration: usage.read_ms.map(nanoseconds),
-            eval_count: usage.completion_tokens.unwrap_or(0),
-            eval_duration: usage.write_ms.map(nanoseconds),
+        let total = now.duration_since(self.began).as_nanos();
+        let end = json!({
+            "done_reason": done_reason,
+            "total_duration": u64::try_from(total).unwrap_or(0),
+            "prompt_eval_count": usage.prompt_tokens.unwrap_or(0),
+            "prompt_eval_duration": usage.read_ms.map(nanoseconds),
+            "eval_count": usage.completion_tokens.unwrap_or(0),
+            "eval_duration": usage.write_ms.map(nanoseconds),
         });
-        let end = Some(End {
-            done_reason,
-            counts,
-        });
-        Line::new(self.face, &self.model, now, &shown, &calls, end).write(out);
+        Line::new(self.face, &self.model, now, &shown, &calls).end(end, out);
         Ok(())
     }
 }
@@ -197,7 +171,6 @@ impl<'a> Line<'a> {
         created_at: Timestamp,
         shown: &'a Shown,
         tool_calls: &'a [Value],
-        end: Option<End<'a>>,
     ) -> Self {
         let (content, thinking) = (&*shown.text, &*shown.reasoning);
         let said = match face {
@@ -214,14 +187,22 @@ impl<'a> Line<'a> {
                 thinking,
             },
         };
-        let done = end.is_some();
         Self {
             model,
             created_at,
             said,
-            done,
-            end,
+            end: None,
+            done: false,
         }
+    }
+
+    /// Writes it as the last line, with those of these fields that are known.
+    fn end(mut self, mut fields: Value, out: &mut Vec<u8>) {
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        (self.done, self.end) = (true, Some(fields));
+        self.write(out);
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -233,13 +214,9 @@ impl<'a> Line<'a> {
 fn tool_call((index, Gathered { call, problem }): (usize, Gathered)) -> Result<Value> {
     let arguments = serde_json::from_str::<Value>(&call.arguments).ok();
     let arguments = arguments.filter(|_| problem.is_none()).ok_or_else(|| {
-        Error::new(
-            502,
-            format!(
-                "the arguments of a call to {} are cut off or unreadable",
-                call.name
-            ),
-        )
+        let name = &call.name;
+        let message = format!("the arguments of a call to {name} are cut off or unreadable");
+        Error::new(502, message)
     })?;
     let function = json!({"index": index, "name": call.name, "arguments": arguments});
     Ok(json!({"id": call.id, "function": function}))

@@ -7,8 +7,10 @@ use serde_json::{Map, Value};
 use super::names::{Model, same_name};
 use crate::models::Probe;
 
-/// Each capability's name in `/api/show` and in the manifest. The user may declare it by either.
-const KNOWN: [(Option<&str>, Option<&str>); 15] = [
+/// A capability's name in `/api/show` and in the manifest. The user may declare it by either.
+type Names = (Option<&'static str>, Option<&'static str>);
+
+const KNOWN: [Names; 15] = [
     (Some("completion"), Some("chat")),
     (Some("tools"), Some("tools_native")),
     (Some("vision"), Some("image_input")),
@@ -26,8 +28,8 @@ const KNOWN: [(Option<&str>, Option<&str>); 15] = [
     (None, Some("reasoning_effort")),
 ];
 
-/// One flag for each row of `KNOWN`.
-pub struct Capabilities([bool; KNOWN.len()]);
+/// The rows of `KNOWN` that a model has.
+pub struct Capabilities(Vec<Names>);
 
 impl Capabilities {
     pub fn new(
@@ -35,65 +37,49 @@ impl Capabilities {
         probe: &Probe,
         declared: &BTreeMap<String, BTreeMap<String, bool>>,
     ) -> Self {
-        let chats = Some(probe.embedding != Some(true));
+        let chats = probe.embedding != Some(true);
         let found = [
             ("completion", chats),
             ("streaming", chats),
-            ("tools", probe.tools),
-            ("vision", probe.vision),
-            ("thinking", probe.thinking),
-            ("embedding", probe.embedding),
+            ("tools", probe.tools == Some(true)),
+            ("vision", probe.vision == Some(true)),
+            ("thinking", probe.thinking == Some(true)),
+            ("embedding", !chats),
         ];
-        let found = found
-            .into_iter()
-            .map(|(name, has)| (name, has == Some(true)));
         // An alias has what its target has, and then its own.
         let declared = model.id.iter().chain([&model.name]).flat_map(|name| {
             let entries = declared.iter().filter(move |(key, _)| same_name(key, name));
             entries.flat_map(|(_, flags)| flags.iter().map(|(name, has)| (&**name, *has)))
         });
-        let mut flags = [false; KNOWN.len()];
-        for (name, has) in found.chain(declared) {
-            if let Some(row) = row(name) {
-                flags[row] = has;
-            }
-        }
-        Self(flags)
+        let claims: Vec<_> = found.into_iter().chain(declared).collect();
+        let has = |names: &Names| {
+            let last = claims.iter().rfind(|(name, _)| is_among(name, names));
+            last.is_some_and(|&(_, has)| has)
+        };
+        Self(KNOWN.into_iter().filter(has).collect())
     }
 
     pub fn for_show(&self) -> Vec<&'static str> {
-        self.held().filter_map(|(name, _)| name).collect()
+        self.0.iter().filter_map(|&(name, _)| name).collect()
     }
 
     pub fn for_manifest(&self) -> Map<String, Value> {
-        let names = self.held().filter_map(|(_, name)| name);
+        let names = self.0.iter().filter_map(|&(_, name)| name);
         names.map(|name| (name.into(), true.into())).collect()
-    }
-
-    fn held(&self) -> impl Iterator<Item = (Option<&'static str>, Option<&'static str>)> {
-        KNOWN
-            .into_iter()
-            .zip(self.0)
-            .filter_map(|(names, has)| has.then_some(names))
     }
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {
-    row(name).map(drop).ok_or_else(|| {
-        let known: Vec<_> = KNOWN
-            .iter()
-            .filter_map(|(one, other)| one.or(*other))
-            .collect();
-        format!(
-            "gateway.capabilities: {name:?} is not one of {}",
-            known.join(", ")
-        )
-    })
+    if KNOWN.iter().any(|names| is_among(name, names)) {
+        return Ok(());
+    }
+    let known = KNOWN.iter().filter_map(|(one, other)| one.or(*other));
+    let known = known.collect::<Vec<_>>().join(", ");
+    Err(format!(
+        "gateway.capabilities: {name:?} is not one of {known}"
+    ))
 }
 
-fn row(name: &str) -> Option<usize> {
-    let is_it = |known: &&str| known.eq_ignore_ascii_case(name);
-    KNOWN
-        .iter()
-        .position(|(one, other)| one.iter().chain(other).any(is_it))
+fn is_among(name: &str, (one, other): &Names) -> bool {
+    (one.iter().chain(other)).any(|known| known.eq_ignore_ascii_case(name))
 }

@@ -4,9 +4,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{Error, Fields, Result};
-use crate::core::chat::Image;
+use crate::core::chat::{Call, Image};
 
-/// Each result is looked for among them.
+/// Bounds the search for the call that each result answers.
 const MAX_CALLS: usize = 1000;
 
 /// `reasoning_key` is the name under which the server takes earlier thinking back.
@@ -43,10 +43,7 @@ pub fn translate(messages: Vec<Fields>, reasoning_key: &str) -> Result<Vec<Value
 }
 
 pub fn content(text: String, images: Vec<Option<String>>) -> Value {
-    let images = images
-        .into_iter()
-        .flatten()
-        .filter(|image| !image.is_empty());
+    let images = images.into_iter().flatten().filter(|it| !it.is_empty());
     let images =
         images.map(|image| json!({"type": "image_url", "image_url": {"url": data_url(image)}}));
     let mut parts: Vec<_> = images.collect();
@@ -102,7 +99,7 @@ impl Calls {
             self.ids_made += 1;
             format!("call_mm_{}", self.ids_made - 1)
         });
-        let call = crate::core::chat::Call {
+        let call = Call {
             id,
             name,
             arguments,

@@ -17,6 +17,7 @@ const SAMPLERS: [&str; 5] = [
 const MORE_SAMPLERS: [&str; 3] = ["top_k", "min_p", "repeat_penalty"];
 const EFFORTS: [&str; 4] = ["low", "medium", "high", "max"];
 
+/// Which of Ollama's two routes the client called.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Face {
     Chat,
@@ -28,10 +29,10 @@ pub enum Plan {
     Load {
         reason: &'static str,
     },
-    Run(Job),
+    Run(Completion),
 }
 
-/// Which of the server's routes does the job.
+/// Which of the server's routes gets the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Chat,
@@ -39,7 +40,8 @@ pub enum Kind {
     Infill,
 }
 
-pub struct Job {
+/// The request to the server, and how its answer is to be read.
+pub struct Completion {
     pub face: Face,
     pub kind: Kind,
     pub body: Map<String, Value>,
@@ -53,7 +55,7 @@ pub struct Job {
 
 impl Plan {
     pub fn new(face: Face, mut request: Fields, row: &Provider) -> Result<Self> {
-        let mut job = Job {
+        let mut completion = Completion {
             face,
             kind: Kind::Chat,
             body: Map::new(),
@@ -63,26 +65,26 @@ impl Plan {
             wants_thinking: false,
         };
         let has_work = match face {
-            Face::Chat => job.chat(&mut request, row)?,
-            Face::Generate => job.generate(&mut request, row)?,
+            Face::Chat => completion.chat(&mut request, row)?,
+            Face::Generate => completion.generate(&mut request, row)?,
         };
         if !has_work {
             let unloads = request.take("keep_alive")?.is_some_and(|it| is_zero(&it));
             let reason = if unloads { "unload" } else { "load" };
             return Ok(Self::Load { reason });
         }
-        job.options(request.or_default("options")?, row)?;
-        job.format(request.or_default("format")?);
-        job.think(request.or_default("think")?, row)?;
-        job.set("stream", job.stream);
-        if job.stream {
-            job.set("stream_options", json!({"include_usage": true}));
+        completion.options(request.or_default("options")?, row)?;
+        completion.format(request.or_default("format")?);
+        completion.think(request.or_default("think")?, row)?;
+        completion.set("stream", completion.stream);
+        if completion.stream {
+            completion.set("stream_options", json!({"include_usage": true}));
         }
-        Ok(Self::Run(job))
+        Ok(Self::Run(completion))
     }
 }
 
-impl Job {
+impl Completion {
     /// Names the model, and adds those of its own settings that the client did not replace.
     pub fn address(&mut self, model: &str, sampling: &Map<String, Value>) {
         self.body.shift_insert(0, "model".into(), model.into());

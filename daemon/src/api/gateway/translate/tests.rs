@@ -35,7 +35,7 @@ fn fields(value: &Value) -> Fields {
 /// The body for the server, the reason of a load request, or the error.
 fn translate(row: &str, face: Face, request: &Value) -> Value {
     match Plan::new(face, fields(request), named(row).unwrap()) {
-        Ok(Plan::Run(job)) => job.body.into(),
+        Ok(Plan::Run(completion)) => completion.body.into(),
         Ok(Plan::Load { reason }) => reason.into(),
         Err(error) => error.status.into(),
     }
@@ -223,10 +223,11 @@ fn answer(face: Face, stream: bool, pieces: &[Piece]) -> Value {
     let tools = json!([{"function": {"name": "f"}}]);
     let request =
         json!({"prompt": "p", "messages": [{"role": "user"}], "tools": tools, "stream": stream});
-    let Ok(Plan::Run(job)) = Plan::new(face, fields(&request), named("llamacpp").unwrap()) else {
-        panic!("not a job");
+    let Ok(Plan::Run(completion)) = Plan::new(face, fields(&request), named("llamacpp").unwrap())
+    else {
+        panic!("not a completion");
     };
-    let mut answer = Answer::new("M".into(), &job, true, "id".into(), NOW);
+    let mut answer = Answer::new("M".into(), &completion, true, "id".into(), NOW);
     let usage = Usage {
         prompt_tokens: Some(3),
         write_ms: Some(1.5),
