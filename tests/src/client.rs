@@ -167,6 +167,11 @@ impl Session {
         response.into_inner().session.expect("a session")
     }
 
+    /// Waits until it has no job left, idle work included.
+    pub async fn settled(&self) {
+        self.follow().await.state(|state| !state.working).await;
+    }
+
     pub async fn approve(&self, approval: u64, decision: Decision) -> Result<(), Status> {
         let request = v1::ApproveRequest {
             session: self.id.clone(),

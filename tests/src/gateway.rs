@@ -14,7 +14,7 @@ pub struct Gateway {
 impl Fixture {
     /// Turns the gateway on at a free port, and starts the daemon if none runs.
     pub async fn gateway(&self) -> Gateway {
-        self.server.allow_any_prefix();
+        self.server.expect_conversations();
         self.configure("gateway: {listen: '127.0.0.1:0'}");
         let status = self.start().await.status().await;
         assert_eq!(status.gateway_error, "");

@@ -174,9 +174,16 @@ impl Server {
         self.state.lock().checks.new_prefixes += 1;
     }
 
-    /// Declares several conversations, or any number of compactions.
-    pub fn allow_any_prefix(&self) {
-        self.state.lock().checks.new_prefixes = usize::MAX / 2;
+    /// Declares several sessions, forks or clients. Each request must extend its own conversation.
+    pub fn expect_conversations(&self) -> &Self {
+        self.state.lock().checks.several_conversations = true;
+        self
+    }
+
+    /// Declares any number of compactions. Between two of them, requests must still grow.
+    pub fn expect_compactions(&self) -> &Self {
+        self.state.lock().checks.compactions = true;
+        self
     }
 
     /// Returns the broken invariants so far, which then no longer fail the test.

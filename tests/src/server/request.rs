@@ -51,6 +51,10 @@ impl Request {
         self.messages().last().map(content).unwrap_or_default()
     }
 
+    pub fn asks_for_summary(&self) -> bool {
+        self.last_text().contains("Summarise this conversation")
+    }
+
     pub fn tool_names(&self) -> Vec<&str> {
         let tools = list(&self.json["tools"]).iter();
         tools.map(|t| string(&t["function"]["name"])).collect()

@@ -200,7 +200,7 @@ async fn a_fork_from_any_turn_shares_the_cached_prefix() {
 #[tokio::test]
 async fn search_finds_plain_text_in_any_case() {
     let fx = full_mode(Dialect::LlamaCpp);
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.write("list", "a \"Wheelbarrow\"");
     fx.server.script([bash("cat list")]);
     with_turns(&fx, "tool", &["Look"]).await;

@@ -110,6 +110,7 @@ async fn an_overflow_error_teaches_the_window_for_good() {
         assert!(!session.log().await.compactions().is_empty());
 
         fx.restart().await;
+        fx.server.expect_conversations();
         let turn = fx.session("other").await.turn("Hello").await;
 
         assert_eq!(turn.answer().usage.unwrap().window, Some(4096));
@@ -218,7 +219,7 @@ async fn a_server_that_counts_nothing_is_never_overfilled() {
         };
         reply.prompt_tokens(0)
     });
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     fx.server
         .otherwise(summary_or(text(SUMMARY).prompt_tokens(0), work));
 

@@ -8,8 +8,8 @@ use mm_tests::{
 };
 
 use crate::scenario::{
-    SUMMARY, bash, full_mode, is_compaction, let_idle_work_start, prose, read,
-    summarise_on_request, summary_or, summary_requests, windowed, with_overrides,
+    SUMMARY, bash, full_mode, is_compaction, prose, read, summarise_on_request, summary_or,
+    summary_requests, windowed, with_overrides,
 };
 
 const WINDOW: usize = 8192;
@@ -109,7 +109,7 @@ async fn a_bad_summary_leaves_the_history_as_it_was() {
         status(500, "no memory"),
     ];
     let (fx, session) = half_full(LlamaCpp).await;
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     let before = fx.server.last_request();
     for (index, summary) in bad.into_iter().enumerate() {
         fx.server.otherwise(summary_or(summary, text("Noted.")));
@@ -149,7 +149,7 @@ async fn detail_is_not_given_up_early() {
     fx.configure("compaction: {background: true, idle: 1ms}");
 
     session.turn("There is room").await.completed();
-    let_idle_work_start().await;
+    session.settled().await;
 
     assert!(summary_requests(&fx).is_empty());
 }
@@ -181,7 +181,7 @@ async fn a_question_cancels_the_summary_and_loses_nothing() {
 async fn a_failed_background_summary_is_not_tried_in_a_loop() {
     let (fx, session) = half_full(LlamaCpp).await;
     fx.configure(IN_BACKGROUND);
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     fx.server
         .otherwise(summary_or(Reply::new(), text("Noted.")));
 
@@ -190,7 +190,7 @@ async fn a_failed_background_summary_is_not_tried_in_a_loop() {
         !summary_requests(&fx).is_empty()
     })
     .await;
-    let_idle_work_start().await;
+    session.settled().await;
 
     assert_eq!(summary_requests(&fx).len(), 1);
 }
@@ -221,7 +221,7 @@ async fn with_no_pause_the_turn_compacts_and_shows_it() {
 async fn one_long_turn_keeps_its_question_and_newest_result() {
     let fx = full_mode(windowed(Ollama, WINDOW));
     fx.server.set(|options| options.strict_roles = true);
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     for step in 0..=30 {
         fx.write(
             format!("f{step}"),
@@ -259,7 +259,7 @@ async fn one_long_turn_keeps_its_question_and_newest_result() {
 #[tokio::test]
 async fn with_no_summary_to_be_had_the_oldest_turns_are_dropped() {
     let (fx, session) = half_full(LlamaCpp).await;
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     fx.server
         .otherwise(summary_or(Reply::new(), text("Noted.")));
 
@@ -279,7 +279,7 @@ async fn with_no_summary_to_be_had_the_oldest_turns_are_dropped() {
 #[tokio::test]
 async fn a_server_that_refuses_everything_costs_no_history() {
     let (fx, session) = half_full(LlamaCpp).await;
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     fx.server.otherwise(status(429, "Slow down"));
 
     let turn = session.turn(&prose(7, 3000)).await;
@@ -309,7 +309,7 @@ async fn a_switch_to_a_smaller_window_compacts_first() {
     let (fx, session) = half_full(LlamaCpp).await;
     summarise_on_request(&fx);
     let small = Server::start(windowed(LlamaCpp, 4096));
-    small.allow_any_prefix();
+    small.expect_compactions();
     small.otherwise(summary_or(text(SUMMARY), text("Small.")));
     let overrides = v1::Overrides {
         base_url: small.url(),

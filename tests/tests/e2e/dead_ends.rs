@@ -29,7 +29,7 @@ async fn an_image_that_the_server_cannot_take_leaves_the_session_usable() {
     ] {
         let fx = Fixture::with(dialect);
         fx.server.set(|options| options.vision = false);
-        fx.server.allow_any_prefix();
+        fx.server.expect_new_prefix();
         fx.server.script(replies.into_iter().chain([text("Hi.")]));
         let session = fx.session("s").await;
 
@@ -90,10 +90,11 @@ async fn a_cut_or_filtered_answer_exits_3_with_the_reason() {
 }
 
 /// A model that sees, in a project with one image that its server takes and one that it refuses.
-fn with_images() -> Fixture {
+/// Each attempt with another choice of images is a new prefix.
+fn with_images(attempts: usize) -> Fixture {
     let fx = Fixture::new();
     fx.server.set(|options| options.vision = true);
-    fx.server.allow_any_prefix();
+    (0..attempts).for_each(|_| fx.server.expect_new_prefix());
     fx.write("good.png", PNG);
     fx.write("bad.webp", WEBP);
     fx
@@ -111,7 +112,7 @@ fn refusing_webp(code: u16) -> Reply {
 #[tokio::test]
 async fn only_the_image_that_the_server_refuses_is_left_out() {
     for code in [400, 500] {
-        let fx = with_images();
+        let fx = with_images(2);
         fx.server
             .script([read("bad.webp").call("read", json!({"path": "good.png"}))]);
         fx.server.otherwise(refusing_webp(code));
@@ -131,7 +132,7 @@ async fn only_the_image_that_the_server_refuses_is_left_out() {
 
 #[tokio::test]
 async fn a_refused_image_in_steering_leaves_the_words() {
-    let fx = with_images();
+    let fx = with_images(1);
     let gate = Gate::new();
     fx.server.script([read(".").hold(&gate)]);
     fx.server.otherwise(refusing_webp(400));
@@ -154,7 +155,8 @@ async fn a_refused_image_in_steering_leaves_the_words() {
 
 #[tokio::test]
 async fn a_server_that_fails_everything_costs_no_image_and_a_summary_recovers() {
-    let fx = with_images();
+    let fx = with_images(5);
+    fx.server.expect_compactions();
     fx.server
         .script([text(prose(1, 3000)), read("good.png"), read("bad.webp")]);
     fx.server.otherwise(status(400, "Bad"));

@@ -80,7 +80,7 @@ async fn an_editors_mcp_servers_outlast_the_daemon() {
 async fn a_cancelled_compaction_ends_as_cancelled() {
     let fx = Fixture::new();
     let gate = Gate::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     fx.server
         .script([text("One."), text("Two."), Reply::new().hold(&gate)]);
     let mut editor = Editor::open(&fx, json!([])).await;

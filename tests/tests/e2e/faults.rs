@@ -10,12 +10,12 @@ use mm_tests::{
 
 use crate::scenario::{bash, full_mode, prose, summarise_on_request, windowed};
 
-fn database(fx: &Fixture) -> PathBuf {
+pub fn database(fx: &Fixture) -> PathBuf {
     fx.paths.data.join("sessions.db")
 }
 
-async fn with_history(fx: &Fixture, name: &str) -> (Session, Transcript) {
-    fx.server.allow_any_prefix();
+pub async fn with_history(fx: &Fixture, name: &str) -> (Session, Transcript) {
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Noted."));
     let session = fx.session(name).await;
     session

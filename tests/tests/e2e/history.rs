@@ -7,8 +7,8 @@ use mm_tests::{
 };
 
 use crate::scenario::{
-    SUMMARY, bash, full_mode, let_idle_work_start, prose, read, summarise_on_request, summary_or,
-    summary_requests, windowed,
+    SUMMARY, bash, full_mode, prose, read, summarise_on_request, summary_or, summary_requests,
+    windowed,
 };
 
 /// Without a name, the text is piped.
@@ -148,7 +148,7 @@ async fn the_newest_messages_stay_when_room_is_short() {
 async fn an_attachment_stays_whole_through_its_turn_or_goes_to_a_file() {
     for (count, stays) in [(150, true), (300, false)] {
         let fx = Fixture::with(windowed(LlamaCpp, 16_384));
-        fx.server.allow_any_prefix();
+        fx.server.expect_compactions();
         let steps = std::sync::atomic::AtomicUsize::new(0);
         let work =
             Reply::with(
@@ -209,7 +209,7 @@ async fn a_fork_has_saved_attachments_of_its_own() {
 #[tokio::test]
 async fn an_attached_file_counts_as_seen_until_it_changes() {
     let fx = full_mode(LlamaCpp);
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     for (name, now, expected) in [("same", "old", "new"), ("changed", "mine", "mine")] {
         let uri = format!("file://{}", fx.write(name, "old").display());
         let session = fx.session(name).await;
@@ -292,7 +292,7 @@ async fn a_failing_server_costs_no_history() {
 #[tokio::test]
 async fn what_was_typed_outlives_dropped_turns() {
     let fx = Fixture::with(windowed(LlamaCpp, 8192));
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     fx.server
         .otherwise(summary_or(bash("ls"), text(prose(1, 1200))));
     let session = fx.session("s").await;
@@ -325,9 +325,9 @@ async fn no_path_takes_the_history_to_a_server_that_a_turn_refuses() {
             session.turn("Next").await.ended(Outcome::Failed).message,
             "settings now name"
         );
-        let_idle_work_start().await;
+        session.settled().await;
         session.preread("A draft").await;
-        let_idle_work_start().await;
+        session.settled().await;
         assert!(session.compact("").await.is_err());
     }
 

@@ -30,7 +30,7 @@ async fn status_describes_the_daemon() {
 #[tokio::test]
 async fn twenty_racing_clients_start_one_daemon() {
     let fx = full_mode(Dialect::LlamaCpp);
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Here."));
 
     let outputs = join_all((0..20).map(|_| fx.mm(["ask", "Anybody?"]))).await;

@@ -30,7 +30,7 @@ async fn capped(fx: &Fixture) -> Session {
 }
 
 async fn goes_on(fx: &Fixture, session: &Session) {
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Still here."));
     session.turn("Hello").await.completed();
 }

@@ -22,6 +22,7 @@ mod prompt_editing;
 mod prompt_sharing;
 mod prompt_terminal;
 mod providers;
+mod removal;
 mod resolving;
 mod robustness;
 mod scenario;

@@ -7,7 +7,7 @@ use mm_tests::{
     reasoning, status, text,
 };
 
-use crate::scenario::{let_idle_work_start, prose, windowed};
+use crate::scenario::{prose, windowed};
 
 const END: &str = "That was all.";
 
@@ -193,7 +193,7 @@ async fn a_turn_whose_reasoning_the_template_drops_is_read_again_at_once() {
 #[tokio::test]
 async fn typing_restores_a_cache_that_another_session_took() {
     let (fx, session) = with_history(LlamaCpp).await;
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.session("other").await.turn("Hello").await.completed();
 
     session.preread("").await;
@@ -222,7 +222,7 @@ async fn typing_reloads_a_model_that_was_unloaded() {
 async fn work_that_is_done_is_not_done_again() {
     let (fx, session) = with_history(LlamaCpp).await;
     session.preread("").await;
-    let_idle_work_start().await;
+    session.settled().await;
     let read: usize = fx.server.prereads().iter().map(|r| r.read_tokens()).sum();
     assert!(read <= 30, "{read}");
     assert!(fx.server.has_read(END));
@@ -258,7 +258,7 @@ async fn a_failed_pre_read_is_silent() {
 
     session.preread("").await;
     eventually("a pre-read", async || !fx.server.prereads().is_empty()).await;
-    let_idle_work_start().await;
+    session.settled().await;
 
     assert!(fx.server.prereads().len() <= 2);
     session.turn("Hello").await.completed();
@@ -280,11 +280,12 @@ async fn by_default_it_runs_for_local_servers_and_not_where_it_could_cost_money(
         });
         fx.configure(&format!("{{preread: null, model: {model}}}"));
 
-        fx.session("s").await.preread("").await;
+        let session = fx.session("s").await;
 
-        let_idle_work_start().await;
-        let as_expected = async || fx.server.prereads().is_empty() != reads;
-        eventually(&format!("{dialect:?} to read ahead: {reads}"), as_expected).await;
+        session.preread("").await;
+
+        session.settled().await;
+        assert_eq!(!fx.server.prereads().is_empty(), reads, "{dialect:?}");
     }
 }
 
@@ -301,8 +302,9 @@ async fn it_never_swaps_out_or_downloads_a_model() {
         });
         fx.configure(&format!("{{preread: true, model: {model}}}"));
 
-        fx.session("s").await.preread("A draft").await;
-        let_idle_work_start().await;
+        let session = fx.session("s").await;
+        session.preread("A draft").await;
+        session.settled().await;
 
         assert_eq!(fx.server.options().loaded, loaded, "{dialect:?}");
     }
@@ -312,7 +314,7 @@ async fn it_never_swaps_out_or_downloads_a_model() {
 async fn a_lost_cache_is_explained() {
     let (fx, session) = with_history(LlamaCpp).await;
     fx.configure("preread: false");
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let explanation = async || session.turn("Hello").await.completed().notice_text();
     assert_eq!(explanation().await, "");
 
@@ -332,7 +334,7 @@ async fn a_lost_cache_is_explained() {
 #[tokio::test]
 async fn the_doctor_checks_the_cache_and_offers_ollama_a_larger_window() {
     let fx = Fixture::with(windowed(Ollama, 4096));
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Hi."));
     let client = fx.start().await;
     let caller = Some(client.caller.clone());

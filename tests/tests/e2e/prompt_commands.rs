@@ -44,7 +44,7 @@ async fn commands_that_report() {
 #[tokio::test]
 async fn new_fork_and_resume_move_between_sessions() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let mut tty = after_one_turn(&fx).await;
     fx.server.script([
         text("In the copy."),
@@ -170,7 +170,7 @@ async fn an_edit_shows_its_diff_and_can_be_undone() {
 #[tokio::test]
 async fn compact_summarises_with_a_focus() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     let session = fx.session("work").await;
     for turn in 0..4 {
         let long: String = (0..300).map(|word| format!("word{turn}x{word} ")).collect();

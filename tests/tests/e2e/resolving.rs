@@ -7,7 +7,7 @@ use crate::scenario::with_overrides;
 
 fn other_server(dialect: Dialect) -> Server {
     let server = Server::start(dialect);
-    server.allow_any_prefix();
+    server.expect_conversations();
     server.otherwise(text("Other."));
     server
 }

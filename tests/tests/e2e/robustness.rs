@@ -10,7 +10,7 @@ use crate::scenario::prose;
 #[tokio::test]
 async fn a_suspended_daemon_is_named_while_a_slow_one_is_waited_for() {
     let (slow, summary) = (Fixture::new(), Gate::new());
-    slow.server.allow_any_prefix();
+    slow.server.expect_conversations();
     let held = Reply::new().hold(&summary).text("They talked.");
     slow.server.script([text("One."), text("Two."), held]);
     for seed in 0..2 {
@@ -91,7 +91,7 @@ async fn rm_frees_room_on_a_disk_with_none() {
         mm_tests::Dialect::LlamaCpp,
         1 << 24,
     ));
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Noted."));
     let large = fx.session("large").await;
     for _ in 0..3 {

@@ -1,7 +1,5 @@
 //! Pieces that the tests of the daemon's behaviour share.
 
-use std::time::Duration;
-
 use mm_proto::v1::{Overrides, event::Kind};
 use mm_tests::{Client, Dialect, Fixture, Options, Reply, Request, call, eventually, json, text};
 
@@ -70,13 +68,9 @@ pub fn random(state: &mut u64) -> u32 {
     (*state >> 33) as u32
 }
 
-pub fn asks_for_summary(request: &Request) -> bool {
-    request.last_text().contains("Summarise this conversation")
-}
-
 /// Gives `summary` to a request for one, and `answer` to any other.
 pub fn summary_or(summary: Reply, answer: Reply) -> Reply {
-    Reply::with(move |request| match asks_for_summary(request) {
+    Reply::with(move |request| match request.asks_for_summary() {
         true => summary.clone(),
         false => answer.clone(),
     })
@@ -84,21 +78,16 @@ pub fn summary_or(summary: Reply, answer: Reply) -> Reply {
 
 /// For a conversation with any number of compactions.
 pub fn summarise_on_request(fx: &Fixture) {
-    fx.server.allow_any_prefix();
+    fx.server.expect_compactions();
     let reply = summary_or(text(SUMMARY), text("Noted."));
     fx.server.otherwise(reply);
 }
 
 pub fn summary_requests(fx: &Fixture) -> Vec<Request> {
     let requests = fx.server.requests().into_iter();
-    requests.filter(asks_for_summary).collect()
+    requests.filter(Request::asks_for_summary).collect()
 }
 
 pub fn is_compaction(kind: &Kind) -> bool {
     matches!(kind, Kind::Compacted(_))
-}
-
-/// Gives work that must not happen the time to. On a slow machine it proves less, but never fails.
-pub async fn let_idle_work_start() {
-    tokio::time::sleep(Duration::from_millis(300)).await;
 }

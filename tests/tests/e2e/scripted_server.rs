@@ -46,6 +46,43 @@ async fn a_request_that_does_not_extend_the_last_is_a_violation() {
 }
 
 #[tokio::test]
+async fn each_of_several_conversations_must_grow() {
+    let other = r#"{"role":"user","content":"Bye"}"#;
+    let respelt = r#"{"content":"Hi","role":"user"}"#;
+    let edited = r#"{"role":"assistant","content":"Hello!"}"#;
+    let cases: [(&[&str], bool); 4] = [
+        (&[USER, ANSWER, USER], true),
+        (&[other, ANSWER, USER], true),
+        (&[respelt, ANSWER, USER], false),
+        (&[USER, edited, USER], false),
+    ];
+    for (third, is_allowed) in cases {
+        let server = Server::start(Options::default());
+        server.expect_conversations().otherwise(text("Hello"));
+        for messages in [&[USER], &[other], third] {
+            chat(&server, messages).await;
+        }
+        assert_eq!(server.take_violations().is_empty(), is_allowed, "{third:?}");
+    }
+}
+
+#[tokio::test]
+async fn requests_must_grow_between_compactions() {
+    let system = r#"{"role":"system","content":"Be brief"}"#;
+    let opening = r#"{"role":"user","content":"Summary of the conversation so far: a greeting"}"#;
+    let other = r#"{"role":"user","content":"Bye"}"#;
+    let server = Server::start(Options::default());
+    server.expect_compactions().otherwise(text("Hello"));
+    chat(&server, &[system, USER]).await;
+    chat(&server, &[system, opening, ANSWER, USER]).await;
+    assert!(server.take_violations().is_empty());
+
+    chat(&server, &[system, opening, ANSWER, other]).await;
+
+    assert_contains!(server.take_violations()[0], "message 3 changed");
+}
+
+#[tokio::test]
 async fn a_call_needs_a_result() {
     let server = Server::start(Options::default());
     server.otherwise(call("bash", json!({"command": "ls"})));

@@ -150,7 +150,7 @@ async fn a_key_stays_with_its_server_even_in_a_trusted_project() {
 #[tokio::test]
 async fn an_untrusted_file_fails_no_question() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Hi."));
     fx.write("mm.yaml", b"# caf\xe9");
     assert_contains!(fx.mm(["ask", "Hello"]).await.success().stderr, "UTF-8");

@@ -17,7 +17,7 @@ fn is_waiting(state: &v1::Session) -> bool {
 async fn check(options: Options, yaml: &str, tokens: usize, side_by_side: bool) {
     let fx = Fixture::with(options);
     fx.configure(yaml);
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let gate = Gate::new();
     fx.server.script([text("One.").hold(&gate), text("Two.")]);
     let (first, second) = (fx.session("first").await, fx.session("second").await);
@@ -62,7 +62,7 @@ async fn a_whole_turn_goes_first_where_alternating_would_swap_models() {
     let fx = full_mode(Ollama);
     fx.configure("checkpoints: false");
     fx.server.set(|options| options.models.push("other".into()));
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let gate = Gate::new();
     fx.server
         .script([bash("true").hold(&gate), text("One."), text("Two.")]);
@@ -84,7 +84,7 @@ async fn a_whole_turn_goes_first_where_alternating_would_swap_models() {
 #[tokio::test]
 async fn a_turn_that_waits_for_approval_holds_up_nobody() {
     let fx = Fixture::with(Ollama);
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.script([bash("true"), text("Two.")]);
     let first = fx.session("first").await;
     first.ask("Go").await;

@@ -26,7 +26,7 @@ async fn test_runners_work_in_the_sandbox() {
     // Rustup finds its toolchains below the real home.
     let rustup = env::var("RUSTUP_HOME").unwrap_or(env::var("HOME").unwrap() + "/.rustup");
     fx.set_env("RUSTUP_HOME", rustup);
-    fx.configure("mode: auto").server.allow_any_prefix();
+    fx.configure("mode: auto").server.expect_conversations();
     fx.write("../home/.npmrc", "fund=false");
     fx.write("../home/.cargo/credentials.toml", "");
 
@@ -61,7 +61,7 @@ async fn the_reference_time_server_answers() {
     let settings = json!({"mcp": {"time": server}, "allow": ["time__*"]});
     fx.configure(&settings.to_string())
         .server
-        .allow_any_prefix();
+        .expect_conversations();
     eventually("its tools", async || {
         fx.server.script([text("Hello.")]);
         fx.mm(["ask", "Hello"]).await.success();

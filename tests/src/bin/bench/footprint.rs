@@ -35,7 +35,7 @@ pub async fn run(peers: &Peers) -> Result<()> {
 fn instant_server() -> (Fixture, Endpoint) {
     let fixture = Fixture::new();
     fixture.server.otherwise(text("Hello."));
-    fixture.server.allow_any_prefix();
+    fixture.server.expect_conversations().expect_compactions();
     let window = fixture.server.options().window;
     let endpoint = Endpoint {
         url: fixture.server.url(),

@@ -11,6 +11,7 @@ mod real;
 #[allow(dead_code, reason = "shared with the tests against real servers")]
 mod servers;
 mod simulator;
+mod stalls;
 mod table;
 mod terminal;
 mod waiting;
@@ -34,6 +35,8 @@ enum Command {
     Gateway,
     /// A token's way to 50 watchers, opening a long session, and the cost of drawing
     Terminal,
+    /// A token's delay while another, long session is searched or removed
+    Stalls,
 }
 
 #[tokio::main]
@@ -45,5 +48,6 @@ async fn main() -> Result<()> {
         Command::Calls => calls::run().await,
         Command::Gateway => gateway::run().await,
         Command::Terminal => terminal::run().await,
+        Command::Stalls => stalls::run().await,
     }
 }

@@ -26,17 +26,17 @@ pub async fn run() -> Result<()> {
     drawing().await
 }
 
-fn milliseconds(time: Duration) -> f64 {
+pub fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
 }
 
 /// The token at `index` of a paragraph that never repeats itself.
-fn word(index: usize) -> String {
+pub fn word(index: usize) -> String {
     format!("w{:x} ", index.wrapping_mul(40_503) % 65_521)
 }
 
 /// Adds tokens that each wait for a gate of their own.
-fn gated(reply: Reply, tokens: &[String]) -> (Reply, Vec<Gate>) {
+pub fn gated(reply: Reply, tokens: &[String]) -> (Reply, Vec<Gate>) {
     let gates: Vec<_> = tokens.iter().map(|_| Gate::new()).collect();
     let add = |reply: Reply, (gate, token): (_, &String)| reply.hold(gate).text(token);
     (gates.iter().zip(tokens).fold(reply, add), gates)
@@ -105,7 +105,7 @@ async fn opening() {
     ] {
         let fixture = Fixture::new();
         fixture.configure("context_window: 4096");
-        fixture.server.allow_any_prefix();
+        fixture.server.expect_compactions();
         fixture.server.otherwise(text(answer));
         let session = fixture.session("long").await;
         while session.describe().await.last_event < EVENTS {

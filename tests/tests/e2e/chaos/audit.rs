@@ -5,8 +5,6 @@ use std::collections::HashSet;
 use mm_proto::v1::{AnswerEnd, ToolStatus, event::Kind};
 use mm_tests::{Fixture, Request, Transcript};
 
-use crate::scenario::asks_for_summary;
-
 /// Every question has ended or steered once, and every call has exactly one result.
 pub fn log_is_closed(log: &Transcript) {
     let steered = |event: &mm_proto::v1::Event| match &event.kind {
@@ -55,7 +53,7 @@ pub fn tools_ran_once(ran: &str, logs: &[Transcript]) {
 /// Only a compaction may keep a request from extending the one before it.
 pub fn requests_grew(fx: &Fixture, is_own: impl Fn(&Request) -> bool, log: &Transcript) {
     let mut requests = fx.server.requests();
-    requests.retain(|request| !asks_for_summary(request) && is_own(request));
+    requests.retain(|request| !request.asks_for_summary() && is_own(request));
     let pairs = requests.windows(2);
     let breaks: Vec<_> = pairs.filter(|pair| !pair[1].extends(&pair[0])).collect();
     let compactions = log.compactions().len();

@@ -64,7 +64,7 @@ fn fixture() -> Fixture {
     fx.configure("{parallel: 3, compaction: {background: true, idle: 1ms}}");
     fx.write("ran", "");
     fx.write("pids", "");
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations().expect_compactions();
     let count = AtomicUsize::new(0);
     let work = Reply::with(move |request| {
         let number = count.fetch_add(1, Ordering::Relaxed);
@@ -72,7 +72,10 @@ fn fixture() -> Fixture {
         match request.last_text().rsplit(' ').next() {
             Some("quick") => bash(&record),
             Some("endless") => bash(&format!("{record}; echo $$ >> pids; exec sleep 600")),
-            _ => Reply::new().text_in_pieces(&prose(number, 300), 12),
+            // A kill may leave only the start of it.
+            _ => Reply::new()
+                .text_in_pieces(&prose(number, 300), 12)
+                .rewritten(),
         }
     });
     let summary = Reply::new().text_in_pieces(SUMMARY, 2);

@@ -122,7 +122,7 @@ fn fixture() -> Fixture {
     fx.configure("parallel: 64");
     // Outside the project, where undo does not reach.
     fx.write(fx.root.join("ran"), "");
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations().expect_compactions();
     let count = AtomicUsize::new(0);
     let work = Reply::with(move |request| {
         let number = count.fetch_add(1, Ordering::Relaxed);

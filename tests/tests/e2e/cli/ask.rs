@@ -69,7 +69,7 @@ async fn json_ends_in_a_result_even_if_no_turn_starts() {
 #[tokio::test]
 async fn exit_codes_tell_failure_from_misuse_and_denial() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.mm(["ask", " "]).await.exits(2);
     fx.mm(["ask", "--mode", "reckless", "Go"]).await.exits(2);
     assert_contains!(
@@ -277,7 +277,7 @@ async fn a_crash_of_the_daemon_fails_the_running_ask_and_not_the_queued_one() {
 #[tokio::test]
 async fn a_closed_pipe_is_a_quiet_exit() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Hello."));
     for args in [&["ask", "Hi"][..], &["ask", "--json", "Hi"]] {
         let mut mm = fx.spawn(args);

@@ -76,7 +76,7 @@ async fn one_of_several_models_is_picked_once() {
     });
     fx.write(&fx.config, "preread: false");
     fx.set_env("MM_DISCOVER", fx.server.url());
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Hello."));
     assert_contains!(fx.mm(["ask", "Hi"]).await.exits(1).stderr, "--model");
 

@@ -5,7 +5,7 @@ use mm_tests::{Fixture, MODEL, assert_contains, text};
 #[tokio::test]
 async fn models_and_doctor_describe_the_server_and_fail_without_it() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("OK"));
     assert_contains!(fx.mm(["models"]).await.success().stdout, MODEL);
     assert_eq!(fx.mm(["models", "--json"]).await.json()[0]["model"], MODEL);
@@ -30,7 +30,7 @@ async fn models_and_doctor_describe_the_server_and_fail_without_it() {
 #[tokio::test]
 async fn trust_names_the_keys_that_it_puts_into_effect() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Hello."));
     fx.write("mm.yaml", "mode: full");
     assert_contains!(fx.mm(["ask", "Hi"]).await.success().stderr, "mm trust");

@@ -27,7 +27,7 @@ async fn it_is_off_until_the_file_says_otherwise() {
 #[tokio::test]
 async fn a_bad_setting_is_reported_and_sessions_work() {
     let fx = Fixture::new();
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Fine."));
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = format!("listen: '{}'", taken.local_addr().unwrap());

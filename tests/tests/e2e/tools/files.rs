@@ -12,7 +12,7 @@ const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR";
 #[tokio::test]
 async fn pages_add_up_to_the_file() {
     let agent = Agent::new("ask").await;
-    agent.fx.server.allow_any_prefix();
+    agent.fx.server.expect_conversations();
     let content: String = (1..=7000).map(|n| format!("line é{n}\n")).collect();
     agent.fx.write("long.txt", &content);
 

@@ -17,7 +17,7 @@ async fn offered(fx: &Fixture) -> Value {
 
 /// On a loaded machine, the first session may not wait long enough for a server's first start.
 async fn await_tool(fx: &Fixture, tool: &str) {
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let is_offered = async || offered(fx).await.to_string().contains(tool);
     eventually(tool, is_offered).await;
 }
@@ -176,6 +176,7 @@ async fn a_session_adopts_a_new_list_only_at_a_compaction() {
     fx.server
         .script([text("We counted to 1500, and asked a server for its id.")]);
     agent.session.compact("").await.unwrap();
+    fx.server.expect_new_prefix();
     let used = agent.call("mock__new_tool", json!({"text": "new"})).await;
     assert_eq!(used.ok(), "new");
 }
@@ -189,7 +190,7 @@ async fn a_dead_or_silent_server_is_reported_and_blocks_no_question() {
         "whining": {"command": "sh", "args": ["-c", "echo no licence >&2"]},
     });
     fx.configure(&json!({"mcp": servers}).to_string());
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.otherwise(text("Hello."));
     let problems = [
         "cannot run no-such-program",

@@ -97,7 +97,7 @@ impl World {
             ..Dialect::LlamaCpp.into()
         });
         fx.configure("mode: full");
-        fx.server.allow_any_prefix();
+        fx.server.expect_conversations().expect_compactions();
         let mut filler = Filler::new(size.into());
         for number in 0..size * 20 {
             fx.write(

@@ -32,6 +32,8 @@ pub async fn measure(world: &World) -> Result<()> {
         .collect();
     let inputs: Vec<_> = (0..*size).map(|_| filler.prose(200..200)).collect();
     let gateway = fx.gateway().await;
+    // The history is made up.
+    fx.server.expect_new_prefix();
 
     let get = |path| (path, "", None, 0);
     let post = |path, body| (path, "", Some(body), 0);

@@ -232,7 +232,7 @@ async fn a_diff_into_a_pipe_applies_whatever_the_bytes() {
 async fn sessions_share_one_copy_of_the_project_and_keep_only_what_turns_changed() {
     let first = Agent::new("full").await;
     let fx = &first.fx;
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let saved = || saved_contents(&first);
     let run = async |session, command| {
         fx.server

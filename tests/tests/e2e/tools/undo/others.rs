@@ -68,7 +68,7 @@ async fn undo_stops_at_the_users_edit_between_two_calls() {
 async fn another_sessions_edit_during_a_command_is_not_that_commands() {
     let first = Agent::new("full").await;
     let fx = &first.fx;
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     fx.server.script([endless_command()]);
     let turn = first.session.ask("Go").await;
     command_pid(fx).await;
@@ -91,7 +91,7 @@ async fn a_command_can_itself_ask_on_a_server_with_one_slot() {
     let agent = Agent::new("full").await;
     let fx = &agent.fx;
     fx.server.set(|options| options.slots = 1);
-    fx.server.allow_any_prefix();
+    fx.server.expect_conversations();
     let command = format!("{} ask Inner", mm_tests::binary("mm").display());
     fx.server
         .script([bash(&command), text("From inside."), text("Done.")]);

@@ -33,7 +33,7 @@ async fn nothing_that_the_user_wrote_is_lost_and_redo_reverses_undo() {
     for round in 0..setting("MM_TEST_ROUNDS", 8) {
         println!("round {round} of seed {seed}");
         let fx = full_mode(mm_tests::Dialect::OpenAi);
-        fx.server.allow_any_prefix();
+        fx.server.expect_conversations();
         fx.write(".gitignore", "*.ini\ndata/\n");
         let sessions = vec![fx.session("one").await, fx.session("two").await];
         let mut world = World {
