@@ -164,6 +164,12 @@ impl Background {
         self.0.lock().unwrap().iter().any(which)
     }
 
+    pub fn groups_of(&self, session: &str) -> Vec<i32> {
+        let jobs = self.0.lock().unwrap();
+        let own = jobs.iter().filter(|job| job.session == session);
+        own.map(|job| job.group.id()).collect()
+    }
+
     /// From now on, a cancel spares what this session has running.
     pub fn keep(&self, session: &str) {
         let mut jobs = self.0.lock().unwrap();

@@ -25,6 +25,8 @@ pub struct Toolbox {
     watch: Watch,
     /// The directories whose `AGENTS.md` the model has been given.
     instructed: Mutex<HashSet<PathBuf>>,
+    /// The background commands that `has_left_more_running` has seen.
+    left_running: Mutex<Vec<i32>>,
 }
 
 impl Toolbox {
@@ -33,6 +35,7 @@ impl Toolbox {
             workspace: Arc::new(workspace),
             watch: Watch::default(),
             instructed: Mutex::default(),
+            left_running: Mutex::default(),
         }
     }
 
@@ -115,6 +118,16 @@ impl Toolbox {
     /// Whether such a warning may still come.
     pub fn is_watching(&self) -> bool {
         self.watch.is_open()
+    }
+
+    /// Whether a command has gone into the background since this was last asked.
+    pub fn has_left_more_running(&self) -> bool {
+        let background = &self.workspace.shared.background;
+        let groups = background.groups_of(&self.workspace.session);
+        let mut known = self.left_running.lock().unwrap();
+        let has_more = groups.iter().any(|group| !known.contains(group));
+        *known = groups;
+        has_more
     }
 
     /// Notes that the model has been given this content of a file by other means than a tool.

@@ -46,7 +46,11 @@ pub async fn record_changes(workspace: &Workspace, environment: &Environment) ->
     let Some(call) = journal.read(|state| state.ledger.changes.open_call) else {
         return Ok(());
     };
-    let (uncovered, warnings) = match workspace.checkpoints.after_call(call, environment).await {
+    let has_left_running = workspace.toolbox.has_left_more_running();
+    let recording = workspace
+        .checkpoints
+        .after_call(call, has_left_running, environment);
+    let (uncovered, warnings) = match recording.await {
         Ok(None) => return Ok(()),
         Ok(Some(warnings)) => (None, warnings),
         Err(error) => {

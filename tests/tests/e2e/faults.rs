@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use mm_proto::v1::{Outcome, ToolStatus};
+use mm_proto::v1::{Outcome, SessionState, ToolStatus};
 use mm_tests::{
     Dialect::LlamaCpp, Fixture, Gate, Process, Reply, Server, Session, Transcript, assert_contains,
     call, json, status, text,
@@ -85,6 +85,10 @@ mod full_disk {
 
         assert_contains!(ask.finish().await.exits(1).stderr, "sessions.db");
         assert!(!fx.exists("ran"));
+        assert_eq!(fx.client().status().await.busy_sessions, 0);
+        for listed in fx.client().sessions().await {
+            assert_ne!(listed.state(), SessionState::Running);
+        }
         set_full(&fx, false);
         session.turn("continue").await.completed();
         let after = session.log().await;

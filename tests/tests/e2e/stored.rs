@@ -1,17 +1,63 @@
-//! A database of each released format opens whole, and gives the prompt that it gave then.
+//! What each release stored opens whole, and gives the prompt that it gave then.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    path::{Path, PathBuf},
+};
 
-use mm_tests::{Fixture, assert_contains};
+use mm_proto::v1::ToolStatus;
+use mm_tests::{Fixture, assert_contains, call, json, text};
 use serde_json::Value;
+use uuid::Uuid;
+
+fn stored(name: &str) -> PathBuf {
+    let databases = Path::new(env!("CARGO_MANIFEST_DIR")).join("databases");
+    databases.join(name)
+}
+
+async fn assert_same_request(fx: &Fixture, then: &Path) {
+    let request: Value =
+        serde_json::from_str(&fx.mm(["request", "kept"]).await.success().stdout).unwrap();
+    let then: Value = serde_json::from_str(&fx.read(then)).unwrap();
+    for key in ["model", "messages", "tools"] {
+        assert_eq!(request[key].to_string(), then[key].to_string());
+    }
+}
+
+/// Unpacks the data directory and the project of 0.1.0. Returns the project's checkpoints.
+fn unpack_data_directory(fx: &Fixture) -> PathBuf {
+    let mut tar = fx.command("tar");
+    tar.arg("-xpzf").arg(stored("format-1-data.tar.gz"));
+    assert!(tar.current_dir(&fx.root).status().unwrap().success());
+    fs::rename(fx.root.join("data"), &fx.paths.data).unwrap();
+
+    // The project was somewhere else then.
+    let database = rusqlite::Connection::open(fx.paths.data.join("sessions.db")).unwrap();
+    let then: String = database
+        .query_row("SELECT directory FROM sessions", [], |row| row.get(0))
+        .unwrap();
+    for update in [
+        "UPDATE sessions SET directory = replace(directory, ?1, ?2)",
+        "UPDATE memos SET subject = replace(subject, ?1, ?2)",
+    ] {
+        let paths = [&then, fx.project.to_str().unwrap()];
+        database.execute(update, paths).unwrap();
+    }
+    let checkpoints = |project: &Path| {
+        let id = Uuid::new_v5(&Uuid::NAMESPACE_URL, project.as_os_str().as_bytes());
+        fx.paths.data.join(format!("checkpoints/{id}"))
+    };
+    fs::rename(checkpoints(then.as_ref()), checkpoints(&fx.project)).unwrap();
+    checkpoints(&fx.project)
+}
 
 #[tokio::test]
 async fn format_1() {
-    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("databases");
     let fx = Fixture::new();
     fx.write(
         fx.paths.data.join("sessions.db"),
-        fs::read(stored.join("format-1.db")).unwrap(),
+        fs::read(stored("format-1.db")).unwrap(),
     );
 
     let transcript = fx.mm(["show", "kept"]).await.success().stdout.clone();
@@ -24,53 +70,63 @@ async fn format_1() {
     ] {
         assert_contains!(transcript, part);
     }
-    let request: Value =
-        serde_json::from_str(&fx.mm(["request", "kept"]).await.success().stdout).unwrap();
-    let then: Value =
-        serde_json::from_slice(&fs::read(stored.join("format-1.json")).unwrap()).unwrap();
-    for key in ["model", "messages", "tools"] {
-        assert_eq!(request[key].to_string(), then[key].to_string());
+    assert_same_request(&fx, &stored("format-1.json")).await;
+}
+
+#[tokio::test]
+async fn a_data_directory_of_format_1_keeps_its_rules_trust_and_undo() {
+    let fx = Fixture::new();
+    unpack_data_directory(&fx);
+
+    let transcript = fx.mm(["show", "kept"]).await.success().stdout.clone();
+    for part in ["Edit a.txt", "Edited.", "echo undone > gone", "Ran."] {
+        assert_contains!(transcript, part);
+    }
+    assert_same_request(&fx, &fx.root.join("request.json")).await;
+    assert_contains!(fx.mm(["diff", "kept"]).await.success().stdout, "+three");
+
+    let session = fx.session("kept").await;
+    let write = call("write", json!({"path": "b.txt", "content": "new"}));
+    fx.server.script([write, text("Written.")]);
+    let turn = session.turn("Write b.txt").await;
+    // Only the stored rule allows this call, and only the trusted `mm.yaml` sets this limit.
+    assert_eq!(turn.results()[0].status(), ToolStatus::Ok);
+    let log = fx.mm(["export", "kept", "--json"]).await;
+    let log: Value = serde_json::from_str(&log.success().stdout).unwrap();
+    let events = log["events"].as_array().unwrap();
+    let started = events.iter().rfind(|it| it["type"] == "tool_started");
+    assert_eq!(started.unwrap()["limit"], 7);
+
+    assert_eq!(session.undo().await.unwrap().deleted, ["b.txt"]);
+    let undone = session.undo().await.unwrap();
+    assert_eq!(undone.restored, ["a.txt", "dir/private"]);
+    assert_eq!(undone.deleted, ["new/deep/file"]);
+    assert!(!fx.exists("new"));
+    assert_eq!(fx.read("dir/private"), "secret words\n");
+    let private = fx.project.join("dir/private").metadata().unwrap();
+    assert_eq!(private.permissions().mode() & 0o777, 0o600);
+    session.undo().await.unwrap();
+    assert_eq!(fx.read("a.txt"), "one\n");
+    for content in ["two\n", "three\n"] {
+        fx.mm(["redo", "kept"]).await.success();
+        assert_eq!(fx.read("a.txt"), content);
     }
 }
 
 #[tokio::test]
-async fn make_fixture() {
-    use crate::scenario::bash;
-    use mm_proto::v1::Decision;
-    use mm_tests::{call, json, text};
+async fn checkpoints_that_a_session_of_format_1_has_to_itself_work_and_go_with_it() {
     let fx = Fixture::new();
-    fx.write("mm.yaml", "max_commands: 7\n");
-    fx.write("a.txt", "one\n");
-    fx.write("dir/private", "secret words\n");
-    fx.command("chmod")
-        .args(["600", "dir/private"])
-        .status()
-        .unwrap();
-    fx.mm(["trust"]).await.success();
-    let session = fx.session("kept").await;
-    fx.server.script([
-        call("read", json!({"path": "a.txt"})),
-        call("edit", json!({"path": "a.txt", "old": "one", "new": "two"})),
-        text("Edited."),
-    ]);
-    let turn = session.ask("Edit a.txt").await;
-    let approval = session.follow().await.approval().await.0;
-    session.approve(approval, Decision::Always).await.unwrap();
-    session.finish(turn).await.completed();
-    for command in [
-        "echo undone > gone",
-        "rm -r dir; mkdir -p new/deep; echo made > new/deep/file; echo three > a.txt",
-    ] {
-        fx.server.script([bash(command), text("Ran.")]);
-        fx.mm(["ask", "-s", "kept", "--mode", "full", "Run it"])
-            .await
-            .success();
-        if command.contains("gone") {
-            session.undo().await.unwrap();
-        }
-    }
-    let request = fx.mm(["request", "kept"]).await.success().stdout.clone();
-    fx.write("../request.json", request);
-    fx.terminate().await;
-    fx.command("sh").args(["-ec", "cd ..; cp -a home/.local/share/mm data; rm -f data/mmd.*; tar --owner 0 --group 0 --numeric-owner -czf /tmp/wt/lead/tests/databases/format-1-data.tar.gz data project request.json"]).status().unwrap();
+    let shared = unpack_data_directory(&fx);
+    let mut sessions = fs::read_dir(shared.join("notes")).unwrap();
+    let id = sessions.next().unwrap().unwrap().file_name();
+    let own = shared.with_file_name(&id);
+    fs::rename(&shared, &own).unwrap();
+    fs::rename(own.join("notes"), own.join("all")).unwrap();
+    fs::rename(own.join("all").join(&id), own.join("notes")).unwrap();
+
+    fx.mm(["undo", "kept"]).await.success();
+    fx.mm(["rm", "kept"]).await.success();
+
+    assert_eq!(fx.read("a.txt"), "two\n");
+    assert!(!own.exists() && !shared.exists());
 }

@@ -133,12 +133,14 @@ impl Checkpoints {
     pub async fn after_call(
         &self,
         call: StartedCall,
+        has_left_running: bool,
         environment: &Environment,
     ) -> anyhow::Result<Option<Vec<String>>> {
         self.with(
             environment,
             move |Shared { vault, recorder }, session, environment| {
-                let record = recorder.after(vault, session, call, environment)?;
+                let record = recorder.after(vault, session, (call, has_left_running), environment);
+                let record = record.inspect_err(|_| recorder.forget(vault, session))?;
                 Ok(record.map(|record| Vec::from_iter(unsaved_note(&record.unsaved))))
             },
         )
@@ -184,6 +186,9 @@ impl Checkpoints {
                     extend_new(&mut record.unsaved, &earlier.unsaved);
                     extend_new(&mut record.notes, &earlier.notes);
                 }
+                for replaced in plan.changes.iter().filter_map(|it| it.before.object()) {
+                    vault.objects.flush(replaced)?;
+                }
                 vault.keep_record(session, step.event, &record)?;
                 plan.carry_out(&vault.camera())?;
                 record.changes.clone_from(&plan.changes);
@@ -228,7 +233,7 @@ impl Checkpoints {
         self.with(
             &Environment::default(),
             |Shared { vault, recorder }, session, _| {
-                recorder.forget(session);
+                recorder.forget(vault, session);
                 vault.remove(session)
             },
         )
@@ -243,7 +248,11 @@ impl Checkpoints {
     ) -> anyhow::Result<T> {
         let mut shared = self.shared.clone().lock_owned().await;
         let (session, environment) = (self.session.clone(), environment.clone());
-        spawn_blocking(move || work(&mut shared, &session, &environment)).await?
+        let work = move || {
+            shared.vault.adopt_private_store(&session)?;
+            work(&mut shared, &session, &environment)
+        };
+        spawn_blocking(work).await?
     }
 }
 

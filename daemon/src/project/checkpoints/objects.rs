@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     path::PathBuf,
 };
 
@@ -20,18 +20,23 @@ pub struct Id(pub String);
 
 pub struct Objects(pub PathBuf);
 
+impl Id {
+    fn of(content: &[u8]) -> Self {
+        let hash = Sha1::new_with_prefix(header(content)).chain_update(content);
+        Self(format!("{:x}", hash.finalize()))
+    }
+}
+
 impl Objects {
     pub fn save(&self, content: &[u8]) -> io::Result<Id> {
-        let header = format!("blob {}\0", content.len());
-        let hash = Sha1::new_with_prefix(&header).chain_update(content);
-        let id = Id(format!("{:x}", hash.finalize()));
+        let id = Id::of(content);
         let file = self.file(&id);
         // A power cut can leave an empty one.
         if !fs::metadata(&file).is_ok_and(|file| file.len() > 0) {
             let folder = file.parent().expect("it is in a folder");
             path::create_private(folder)?;
             let mut draft = ZlibEncoder::new(NamedTempFile::new_in(folder)?, Compression::fast());
-            draft.write_all(header.as_bytes())?;
+            draft.write_all(header(content).as_bytes())?;
             draft.write_all(content)?;
             draft.finish()?.persist(file)?;
         }
@@ -43,11 +48,16 @@ impl Objects {
         File::open(self.file(id))?.sync_all()
     }
 
-    pub fn open(&self, id: &Id) -> io::Result<impl BufRead + use<>> {
-        let mut content = BufReader::new(ZlibDecoder::new(File::open(self.file(id))?));
-        match content.skip_until(0)? {
-            0 => Err(io::Error::other("its saved copy is damaged")),
-            _ => Ok(content),
+    /// Checks the content against its id, since a power cut can leave a part of a copy.
+    pub fn read(&self, id: &Id) -> io::Result<Vec<u8>> {
+        let mut object = BufReader::new(ZlibDecoder::new(File::open(self.file(id))?));
+        let mut content = Vec::new();
+        let read = object
+            .skip_until(0)
+            .and_then(|_| object.read_to_end(&mut content));
+        match read.is_ok() && Id::of(&content) == *id {
+            true => Ok(content),
+            false => Err(io::Error::other("its saved copy is damaged")),
         }
     }
 
@@ -67,4 +77,8 @@ impl Objects {
         let (folder, name) = id.split_at_checked(2).unwrap_or_default();
         self.0.join(folder).join(name)
     }
+}
+
+fn header(content: &[u8]) -> String {
+    format!("blob {}\0", content.len())
 }

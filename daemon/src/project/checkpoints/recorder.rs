@@ -4,8 +4,8 @@ use std::{collections::HashMap, fs, io, path::Path, sync::Arc, time::SystemTime}
 
 use super::{
     history,
-    state::{self, CRASHED, Change, Entry, Name, Record, Snapshot, State},
-    survey::{Found, Treatment},
+    state::{self, CRASHED, Change, Entry, Name, Record, Snapshot, Stamp, State},
+    survey::{self, Found, Treatment},
     vault::{BEFORE_CALL, Vault},
 };
 use crate::{config::Environment, ledger::StartedCall, secrets};
@@ -21,8 +21,19 @@ struct Running {
     /// Counts the calls in the order in which they began.
     order: u64,
     before: Arc<Snapshot>,
-    git_log_length: u64,
+    /// `None` for a call on one file.
+    command: Option<CommandStart>,
 }
+
+#[derive(Clone, Copy)]
+struct CommandStart {
+    git_log_length: u64,
+    /// By the clock that stamps files, which lags behind the system's.
+    time_ns: i64,
+}
+
+const LEFT_RUNNING: &str =
+    "The turn left a command running. Undo does not take back what that changed later.";
 
 impl Recorder {
     /// Saves a file, and notes which of its directories are still missing.
@@ -50,7 +61,7 @@ impl Recorder {
             vault.objects.flush(id)?;
         }
         vault.store(&vault.records(session).join(BEFORE_CALL), &before)?;
-        self.begin(session, Arc::new(before), 0);
+        self.begin(session, Arc::new(before), None);
         Ok(())
     }
 
@@ -61,7 +72,12 @@ impl Recorder {
         found: Found,
     ) -> io::Result<()> {
         let before = vault.snapshot_before_call(found, session)?;
-        self.begin(session, before, history::length(&vault.project));
+        let marker = vault.records(session).join(BEFORE_CALL).metadata()?;
+        let start = CommandStart {
+            git_log_length: history::length(&vault.project),
+            time_ns: Stamp::of(&marker).changed_ns,
+        };
+        self.begin(session, before, Some(start));
         Ok(())
     }
 
@@ -70,7 +86,7 @@ impl Recorder {
         &mut self,
         vault: &mut Vault,
         session: &str,
-        call: StartedCall,
+        (call, has_left_running): (StartedCall, bool),
         environment: &Environment,
     ) -> io::Result<Option<Record>> {
         let marker = vault.records(session).join(BEFORE_CALL);
@@ -86,18 +102,19 @@ impl Recorder {
             true => after_file(vault, &before, call.began, environment)?,
             false => after_command(vault, &before, call.began, environment)?,
         };
-        match &running {
-            Some(running) if record.by_command => {
-                record
-                    .notes
-                    .extend(history::note_since(&vault.project, running.git_log_length));
-            }
-            Some(_) => {}
+        match running.as_ref().map(|it| it.command) {
+            Some(Some(start)) => note_the_rest(&mut record, vault, &before, start),
+            Some(None) => {}
             None => doubt(&mut record),
         }
+        record
+            .notes
+            .extend(has_left_running.then(|| LEFT_RUNNING.into()));
         if !record.is_empty() {
             vault.keep_record(session, call.number, &record)?;
-            self.disown(&record.changes, running.map_or(0, |it| it.order));
+            // A command's record may also hold what a later command has done so far.
+            let order = running.map_or(0, |it| it.command.map_or(u64::MAX, |_| it.order));
+            self.disown(&record.changes, order);
         }
         fs::remove_file(marker)?;
         Ok((!record.is_empty()).then_some(record))
@@ -127,16 +144,18 @@ impl Recorder {
         }
     }
 
-    pub fn forget(&mut self, session: &str) {
+    /// Drops the session's call, so that no later one is compared with the files before it.
+    pub fn forget(&mut self, vault: &Vault, session: &str) {
         self.running.remove(session);
+        _ = fs::remove_file(vault.records(session).join(BEFORE_CALL));
     }
 
-    fn begin(&mut self, session: &str, before: Arc<Snapshot>, git_log_length: u64) {
+    fn begin(&mut self, session: &str, before: Arc<Snapshot>, command: Option<CommandStart>) {
         self.calls += 1;
         let running = Running {
             order: self.calls,
             before,
-            git_log_length,
+            command,
         };
         self.running.insert(session.into(), running);
     }
@@ -183,6 +202,23 @@ fn after_command(
     record.by_command = true;
     record.unsaved.extend(excess);
     Ok(record)
+}
+
+/// Names what a command did to git's history and inside the directories that are not saved.
+fn note_the_rest(record: &mut Record, vault: &Vault, before: &Snapshot, start: CommandStart) {
+    let (project, camera) = (&vault.project, vault.camera());
+    record
+        .notes
+        .extend(history::note_since(project, start.git_log_length));
+    let watched = before.iter().filter(|(name, it)| {
+        it.state == State::Unsaved
+            && it.stamp.is_some()
+            && camera.metadata(name).is_some_and(|it| it.is_dir())
+    });
+    let changed = survey::changed_inside(project, watched.map(|(name, _)| name), start.time_ns);
+    record.unsaved.extend(changed.into_iter().map(Name::shown));
+    record.unsaved.sort();
+    record.unsaved.dedup();
 }
 
 /// After a crash, only bringing a deleted file back is sure to cost nobody's work.

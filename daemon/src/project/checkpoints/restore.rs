@@ -3,11 +3,11 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fs::{self, File},
-    io::{self, Read},
+    fs::{self, File, Permissions},
+    io,
     os::unix::{
         ffi::OsStringExt,
-        fs::{lchown, symlink},
+        fs::{PermissionsExt, lchown, symlink},
     },
     path::Path,
 };
@@ -18,7 +18,10 @@ use super::{
     snapshot::Camera,
     state::{Change, Name, Record, State},
 };
-use crate::{atomic, path};
+use crate::{
+    atomic::{self, Attributes},
+    path,
+};
 
 #[derive(Default)]
 pub struct Plan {
@@ -72,6 +75,9 @@ impl Plan {
     /// Leaves in `changes` what was really done.
     pub fn carry_out(&mut self, camera: &Camera) -> anyhow::Result<()> {
         let failed = |change: &Change| format!("cannot restore {}", change.name.shown());
+        for change in &self.changes {
+            unlock(change, camera);
+        }
         // Removals come first: a new file may stand where an old directory belongs.
         for change in self.changes.iter().rev() {
             clear(change, camera).with_context(|| failed(change))?;
@@ -125,6 +131,17 @@ fn histories(records: &[Record]) -> BTreeMap<&Name, Vec<(&Change, bool)>> {
     histories
 }
 
+/// Opens a directory that the call made read-only, so that its files can be taken back.
+fn unlock(change: &Change, camera: &Camera) {
+    if let State::Directory(Attributes { mode, .. }) = change.before
+        && mode & 0o700 != 0o700
+        && camera.metadata(&change.name).is_some_and(|it| it.is_dir())
+    {
+        let open = Permissions::from_mode(mode | 0o700);
+        _ = fs::set_permissions(change.name.within(camera.project), open);
+    }
+}
+
 /// Removes what is there, unless a rename can replace it. A directory goes only if it is empty.
 fn clear(change: &Change, camera: &Camera) -> io::Result<()> {
     let file = change.name.within(camera.project);
@@ -152,11 +169,11 @@ fn fill(change: &Change, camera: &Camera) -> io::Result<()> {
     let directory = file.parent().unwrap_or(camera.project);
     fs::create_dir_all(directory)?;
     match &change.after {
-        State::File(id, attributes) => atomic::replace(&file, camera.objects.open(id)?, attributes),
+        State::File(id, attributes) => {
+            atomic::replace(&file, &camera.objects.read(id)?[..], attributes)
+        }
         State::Link(id, attributes) => {
-            let mut target = Vec::new();
-            camera.objects.open(id)?.read_to_end(&mut target)?;
-            let target = OsString::from_vec(target);
+            let target = OsString::from_vec(camera.objects.read(id)?);
             let mut builder = tempfile::Builder::new();
             let draft = builder
                 .prefix(".mm-")

@@ -140,12 +140,24 @@ impl Camera<'_> {
                 }
                 (State::Unsaved, _) => {
                     let now = self.metadata(name).map(|it| Stamp::of(&it));
-                    if old.is_some_and(|it| it.stamp.is_some() && it.stamp != now) {
+                    if let Some(old) = old.and_then(|it| it.stamp).filter(|it| Some(*it) != now) {
+                        record.removed_unsaved |= now.is_some_and(|it| it.bytes < old.bytes);
                         record.unsaved.push(name.shown());
                     }
                 }
                 (State::Absent, State::Unsaved) if new.is_some_and(|it| it.stamp.is_none()) => {}
-                (_, State::Unsaved) => record.unsaved.push(name.shown()),
+                (before, State::Unsaved) => {
+                    record.unsaved.push(name.shown());
+                    // Undo cannot replace what it cannot save, but a diff still gives the old content.
+                    record
+                        .changes
+                        .extend(before.object().is_some().then(|| Change {
+                            name: name.clone(),
+                            before,
+                            after: State::Unsaved,
+                            stays: true,
+                        }));
+                }
                 (before, after) if before == after => {}
                 (before, after) => record.changes.push(Change {
                     name: name.clone(),

@@ -1,7 +1,7 @@
 //! Lists what a command could change, and decides which of it is worth saving.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
     fs::{self, Metadata},
     path::{Path, PathBuf},
 };
@@ -9,11 +9,12 @@ use std::{
 use ignore::WalkState;
 use parking_lot::Mutex;
 
-use super::state::Name;
+use super::state::{Name, Stamp};
 use crate::path;
 
 const MAX_ENTRIES: usize = 100_000;
 const MAX_IGNORED_ENTRIES: usize = 10_000;
+const MAX_WATCHED_ENTRIES: usize = 10_000;
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_IGNORED_BYTES: u64 = 64 << 20;
@@ -170,15 +171,42 @@ impl Survey<'_> {
         if listing.iter().map(|(_, it)| bytes(it)).sum::<u64>() > room {
             listing.sort_by(|(a, one), (b, other)| (bytes(one), a).cmp(&(bytes(other), b)));
         }
+        let holds_only_credentials = self.is_credential(self.project);
         for (entry, metadata) in listing.into_iter().filter(|(it, _)| it != self.project) {
             let mut treatment = Treatment::Watch;
-            if bytes(&metadata) <= room.min(MAX_FILE_BYTES) {
+            if bytes(&metadata) <= room.min(MAX_FILE_BYTES) && !holds_only_credentials {
                 room -= bytes(&metadata);
                 treatment = Treatment::Save;
             }
             found.insert(Name::of(&entry, self.project), (metadata, treatment));
         }
     }
+}
+
+/// Those of the unsaved `directories` in which something has changed since that time, going by
+/// the entries nearest to their tops.
+pub fn changed_inside<'a>(
+    project: &Path,
+    directories: impl Iterator<Item = &'a Name>,
+    since_ns: i64,
+) -> BTreeSet<&'a Name> {
+    let mut queue: VecDeque<_> = directories.map(|it| (it, it.within(project))).collect();
+    let (mut changed, mut room) = (BTreeSet::new(), MAX_WATCHED_ENTRIES);
+    while let Some((top, directory)) = queue.pop_front().filter(|_| room > 0) {
+        if changed.contains(top) {
+            continue;
+        }
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        for entry in entries.take(room) {
+            room -= 1;
+            match entry.metadata() {
+                Ok(it) if Stamp::of(&it).changed_ns >= since_ns => _ = changed.insert(top),
+                Ok(it) if it.is_dir() => queue.push_back((top, entry.path())),
+                _ => {}
+            }
+        }
+    }
+    changed
 }
 
 fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -75,6 +75,20 @@ impl Vault {
         self.root.join("notes").join(session)
     }
 
+    /// Moves in the store that a session of format 1 may have to itself, beside the project's.
+    pub fn adopt_private_store(&self, session: &str) -> io::Result<()> {
+        let store = self.root.with_file_name(session);
+        if !store.exists() {
+            return Ok(());
+        }
+        for folder in list(&store.join("objects"))? {
+            let objects = self.objects.0.join(folder.file_name().unwrap_or_default());
+            share_all(&folder, &objects)?;
+        }
+        share_all(&store.join("notes"), &self.notes(session))?;
+        path::remove_tree(&store)
+    }
+
     pub fn survey(&mut self, environment: &Environment) -> Result<Found, TooLarge> {
         let (project, own) = (self.project.clone(), self.own.clone());
         let credentials = &secrets::credentials(environment);
@@ -238,6 +252,11 @@ pub fn share(file: &Path, copy: &Path) -> io::Result<()> {
     copy.parent().map(path::create_private).transpose()?;
     _ = fs::remove_file(copy);
     fs::hard_link(file, copy).or_else(|_| fs::copy(file, copy).map(drop))
+}
+
+fn share_all(from: &Path, to: &Path) -> io::Result<()> {
+    let share_one = |file: &PathBuf| share(file, &to.join(file.file_name().unwrap_or_default()));
+    list(from)?.iter().try_for_each(share_one)
 }
 
 fn objects_of(record: &Record) -> impl Iterator<Item = Id> + use<'_> {

@@ -14,9 +14,9 @@ use mm_tests::{
 use super::Agent;
 
 /// Every name, kind, mode and byte of the project, and of its repository.
-const SNAPSHOT: &str = "find . | sort; find . -type l; \
+const SNAPSHOT: &str = "find . | sort | cat -v; find . -type l; \
                         find . -exec ls -ld {} + | cut -c1-10 | sort; \
-                        find . -type f -exec cksum {} + | sort";
+                        find . -type f -exec cksum {} + | sort | cat -v";
 
 async fn redo(session: &Session) -> Result<Undone, tonic::Status> {
     let request = RedoRequest {

@@ -82,7 +82,7 @@ async fn another_sessions_edit_during_a_command_is_not_that_commands() {
 
     let undone = first.session.undo().await.unwrap();
 
-    assert_eq!(undone.deleted, ["pid"]);
+    assert_eq!(undone.deleted, ["pids"]);
     assert!(fx.exists("theirs"));
 }
 
@@ -133,6 +133,20 @@ async fn undo_never_falls_through_to_an_earlier_turn() {
 }
 
 #[tokio::test]
+async fn a_turn_that_left_a_command_running_is_not_skipped() {
+    let agent = Agent::new("full").await;
+    agent.write("first", "text").await.ok();
+    let server = json!({"command": "exec sleep 600", "background": true});
+    agent.call("bash", server).await.ok();
+    agent.bash("true").await.ok();
+
+    let undone = agent.session.undo().await.unwrap();
+
+    assert_contains!(undone.notes.concat(), "left a command running");
+    assert_eq!(agent.session.undo().await.unwrap().deleted, ["first"]);
+}
+
+#[tokio::test]
 async fn a_commit_stays_and_undo_says_so() {
     let agent = Agent::new("full").await;
     agent.init_git();
@@ -174,7 +188,7 @@ async fn after_a_crash_in_a_command_undo_brings_back_what_is_gone_and_leaves_the
     agent.bash("echo good > first").await.ok();
     fx.write("deleted", "precious");
     fx.server.script([bash(
-        "rm deleted; echo bad > second; echo $$ > pid; exec sleep 600",
+        "rm deleted; echo bad > second; echo $$ > pids; exec sleep 600",
     )]);
     let turn = agent.session.ask("Go").await;
     command_pid(fx).await;
@@ -185,7 +199,7 @@ async fn after_a_crash_in_a_command_undo_brings_back_what_is_gone_and_leaves_the
     let undone = agent.session.undo().await.unwrap();
 
     assert_eq!(undone.restored, ["deleted"]);
-    assert_eq!(undone.kept, ["mine", "pid", "second"]);
+    assert_eq!(undone.kept, ["mine", "pids", "second"]);
     assert!(fx.exists("first"));
     let diff = fx.mm(["diff", "work", "--turn", &turn.to_string()]).await;
     assert_contains!(diff.success().stdout, "+bad");

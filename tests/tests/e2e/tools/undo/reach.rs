@@ -60,6 +60,70 @@ async fn what_is_beyond_reach_is_named_when_it_changes_and_again_at_undo() {
 }
 
 #[tokio::test]
+async fn a_change_deep_in_an_unsaved_directory_is_named_and_its_turn_is_not_skipped() {
+    let agent = Agent::new("full").await;
+    agent.fx.write(".gitignore", "node_modules\n");
+    agent.fx.write("node_modules/ms/lib/index.js", "old");
+    agent.write("first", "text").await.ok();
+
+    let used = agent.bash("echo new > node_modules/ms/lib/index.js").await;
+    let undone = agent.session.undo().await.unwrap();
+
+    for said in [used.0.notice_text(), undone.notes.concat()] {
+        assert_contains!(said, "changes to node_modules:");
+    }
+    assert!(agent.fx.exists("first"));
+}
+
+#[tokio::test]
+async fn what_a_huge_file_replaced_is_still_in_the_diff() {
+    let agent = Agent::new("full").await;
+    agent.fx.write("notes", "precious\n");
+    make_large(&agent, "../huge", 65);
+    agent.bash("mv ../huge notes").await.ok();
+
+    let diff = agent.fx.mm(["diff", "work"]).await;
+
+    assert_contains!(diff.success().stdout, "-precious");
+    assert_eq!(agent.session.undo().await.unwrap().kept, ["notes"]);
+}
+
+#[tokio::test]
+async fn a_damaged_copy_replaces_no_file() {
+    let agent = Agent::new("full").await;
+    agent.shell("seq 20000 > a");
+    let id = agent.shell("git hash-object a");
+    agent.bash("echo new > a").await.ok();
+    let (folder, name) = id.trim().split_at(2);
+    let vault = agent.shell(r#"echo "$XDG_DATA_HOME"/mm/checkpoints/*"#);
+    let copy = format!("{}/objects/{folder}/{name}", vault.trim());
+    agent
+        .fx
+        .write(&copy, &std::fs::read(&copy).unwrap()[..9000]);
+
+    let error = agent.session.undo().await.unwrap_err();
+
+    assert_contains!(error.message(), "damaged");
+    assert_eq!(agent.fx.read("a"), "new\n");
+}
+
+#[tokio::test]
+async fn undo_and_redo_reach_into_a_directory_that_the_turn_made_read_only() {
+    let agent = Agent::new("full").await;
+    agent.fx.write("dir/a", "old");
+    let before = agent.shell(SNAPSHOT);
+    let command = "mkdir new; echo new | tee dir/a new/b; chmod a-w dir new";
+    agent.bash(command).await.ok();
+    let after = agent.shell(SNAPSHOT);
+
+    agent.session.undo().await.unwrap();
+    redo(&agent.session).await.unwrap();
+    assert_eq!(agent.shell(SNAPSHOT), after);
+    agent.session.undo().await.unwrap();
+    assert_eq!(agent.shell(SNAPSHOT), before);
+}
+
+#[tokio::test]
 async fn undo_never_deletes_the_only_copy() {
     let agent = Agent::new("full").await;
     let fx = &agent.fx;
@@ -122,6 +186,20 @@ async fn credentials_are_never_copied() {
     assert_contains!(used.0.notice_text(), ".ssh");
     assert_contains!(super::saved_contents(&agent), "plain words");
     assert_lacks!(super::saved_contents(&agent), "hunter2");
+}
+
+#[tokio::test]
+async fn a_project_among_the_credentials_is_not_copied() {
+    let mut fx = mm_tests::Fixture::new();
+    fx.project = fx.home.join(".ssh");
+    fx.write("work_key", "hunter2");
+    let agent = Agent::with(fx, "full").await;
+
+    let used = agent.bash("echo more >> work_key").await;
+
+    assert_contains!(used.0.notice_text(), "work_key");
+    let stored = agent.shell(r#"find "$XDG_DATA_HOME"/mm/checkpoints -type f"#);
+    assert_lacks!(stored, "objects");
 }
 
 #[tokio::test]
