@@ -90,6 +90,11 @@ fn tools() -> Vec<Value> {
 
 fn call(tool: &str, arguments: &Value) -> Option<Value> {
     let given = arguments["text"].as_str().unwrap_or_default();
+    if let Some(data) = arguments["webp"].as_str() {
+        return Some(
+            json!({"content": [{"type": "image", "data": data, "mimeType": "image/webp"}]}),
+        );
+    }
     let text = match tool {
         "pid" => process::id().to_string(),
         "env" => env::var(given).unwrap_or_else(|_| "unset".into()),

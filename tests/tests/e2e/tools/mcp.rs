@@ -1,7 +1,7 @@
 //! MCP servers, played by `mock-mcp`.
 
 use mm_proto::v1::{GetContextRequest, Outcome};
-use mm_tests::{Fixture, Process, assert_contains, call, eventually, json, text};
+use mm_tests::{Fixture, Process, Reply, assert_contains, call, eventually, json, status, text};
 use serde_json::Value;
 
 use super::{Agent, ends};
@@ -277,4 +277,24 @@ async fn an_http_server_gets_its_key() {
         agent.call("mock__echo", hello()).await.failed(),
         "api_key_env"
     );
+}
+
+#[tokio::test]
+async fn an_image_that_the_model_server_refuses_is_left_out() {
+    let fx = Fixture::new();
+    fx.server.set(|options| options.vision = true);
+    let Agent { fx, session } = agent_with(fx, json!({"command": MOCK}), "full").await;
+    let image = json!({"webp": "UklGRgAAAABXRUJQVlA4IA=="});
+    fx.server.script([call("mock__echo", image)]);
+    fx.server.otherwise(Reply::with(|request| {
+        match request.body.contains("data:image/webp") {
+            true => status(400, "Failed to load image"),
+            false => text("Fine."),
+        }
+    }));
+
+    let turn = session.turn("Look").await;
+
+    assert_contains!(turn.completed().notice_text(), "an image is left out");
+    session.turn("More").await.completed();
 }

@@ -36,6 +36,22 @@ async fn write_replaces_only_what_the_model_has_seen_whole() {
 }
 
 #[tokio::test]
+async fn a_fork_replaces_what_was_read_before_it_only_if_that_is_unchanged() {
+    let mut agent = Agent::new("full").await;
+    for file in ["same", "changed"] {
+        agent.fx.write(file, "old");
+        agent.read(file).await.ok();
+    }
+    agent.session = agent.session.fork("fork", 0).await.unwrap();
+    agent.fx.write("changed", "mine");
+
+    agent.write("same", "new").await.ok();
+    agent.write("changed", "new").await.failed();
+
+    assert_eq!(agent.fx.read("changed"), "mine");
+}
+
+#[tokio::test]
 async fn a_placeholder_replaces_no_code() {
     let agent = Agent::new("full").await;
     let code = "def a():\n    return 1\ndef b():\n    return 2\n";
