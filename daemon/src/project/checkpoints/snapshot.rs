@@ -40,17 +40,19 @@ impl Camera<'_> {
     /// Adds what `before` has and a survey missed or would no longer save, lest it look deleted.
     pub fn carry_over(&self, before: &Snapshot, found: &mut Found) {
         for (name, old) in before {
-            let is_saved = old.state != State::Unsaved;
-            if !found.contains_key(name)
-                && let Some(metadata) = self.metadata(name)
-            {
-                found.insert(name.clone(), (metadata, Treatment::Watch));
-            }
-            if let Some((metadata, treatment)) = found.get_mut(name)
-                && is_saved
-                && metadata.len() <= MAX_GROWN_BYTES
-            {
-                *treatment = Treatment::Save;
+            let saves = |metadata: &Metadata| {
+                old.state != State::Unsaved && metadata.len() <= MAX_GROWN_BYTES
+            };
+            if let Some((metadata, treatment)) = found.get_mut(name) {
+                if saves(metadata) {
+                    *treatment = Treatment::Save;
+                }
+            } else if let Some(metadata) = self.metadata(name) {
+                let treatment = match saves(&metadata) {
+                    true => Treatment::Save,
+                    false => Treatment::Watch,
+                };
+                found.insert(name.clone(), (metadata, treatment));
             }
         }
     }
@@ -118,8 +120,11 @@ impl Camera<'_> {
 
     /// What a call that `began` at this time has made of `before`.
     pub fn compare(&self, before: &Snapshot, after: &Snapshot, began: SystemTime) -> Record {
-        let differs = |name: &&Name| before.get(name) != after.get(name);
-        let names: BTreeSet<_> = before.keys().chain(after.keys()).filter(differs).collect();
+        let changed = before
+            .iter()
+            .filter(|(name, it)| after.get(name) != Some(it));
+        let added = after.keys().filter(|name| !before.contains_key(name));
+        let names: BTreeSet<_> = changed.map(|(name, _)| name).chain(added).collect();
         let state = |snapshot: &Snapshot, name: &Name| {
             snapshot
                 .get(name)
