@@ -3,10 +3,10 @@
 use std::{
     fs::{self, File},
     io::{self, Read},
-    mem,
     path::{Path, PathBuf},
 };
 
+use serde::Deserialize;
 use serde_yaml::Value;
 
 use super::{Environment, Layer};
@@ -98,8 +98,8 @@ impl ProjectFile {
             return (Layer::default(), Some(warning("it is ignored")));
         }
         match self
-            .harmless_layer()
-            .and_then(|layer| Ok((layer, self.guarded_keys()?)))
+            .layer_and_guarded_keys()
+            .map(|(layer, keys)| (harmless(layer), keys))
         {
             Ok((layer, keys)) if keys.is_empty() => (layer, None),
             Ok((layer, keys)) => (
@@ -116,37 +116,50 @@ impl ProjectFile {
         }
     }
 
-    fn harmless_layer(&self) -> Result<Layer> {
-        let mut layer = parse(&self.path, &self.text)?;
-        let mut harmless = Layer {
-            sampling: mem::take(&mut layer.sampling),
-            ..Layer::default()
-        };
-        harmless.sampling.retain(|_, value| value.is_number());
-        harmless.compaction.threshold = layer.compaction.threshold;
-        harmless.compaction.idle = layer.compaction.idle;
-        Ok(harmless)
-    }
-
     /// The keys that have no effect until the file is trusted.
     pub fn guarded_keys(&self) -> Result<Vec<String>> {
-        parse(&self.path, &self.text)?;
-        let document = serde_yaml::from_str(&self.text).unwrap_or(Value::Null);
-        let mut keys = Vec::new();
-        for (key, value) in entries(&document) {
-            let guarded = |&(inner, value): &(&str, &Value)| match key {
-                "sampling" => !value.is_number(),
-                _ => !matches!(inner, "threshold" | "idle"),
-            };
-            if matches!(key, "sampling" | "compaction") {
-                let inner = entries(value).filter(guarded);
-                keys.extend(inner.map(|(inner, _)| format!("{key}.{inner}")));
-            } else {
-                keys.push(key.to_owned());
-            }
-        }
-        Ok(keys)
+        Ok(self.layer_and_guarded_keys()?.1)
     }
+
+    fn layer_and_guarded_keys(&self) -> Result<(Layer, Vec<String>)> {
+        check_nesting(&self.path, &self.text)?;
+        let document: Option<Value> = serde_yaml::from_str(&self.text).ok();
+        let layer = document.as_ref().and_then(|it| Layer::deserialize(it).ok());
+        let layer = match layer.filter(|layer| layer.check().is_ok()) {
+            Some(layer) => layer,
+            // Only the text can say on which line a mistake is.
+            None => parse(&self.path, &self.text)?,
+        };
+        Ok((layer, guarded_keys(&document.unwrap_or_default())))
+    }
+}
+
+fn harmless(layer: Layer) -> Layer {
+    let mut harmless = Layer {
+        sampling: layer.sampling,
+        ..Layer::default()
+    };
+    harmless.sampling.retain(|_, value| value.is_number());
+    harmless.compaction.threshold = layer.compaction.threshold;
+    harmless.compaction.idle = layer.compaction.idle;
+    harmless
+}
+
+fn guarded_keys(document: &Value) -> Vec<String> {
+    let mut keys = Vec::new();
+    for (key, value) in entries(document) {
+        let guarded = |&(inner, value): &(&str, &Value)| match key {
+            "sampling" => !value.is_number(),
+            _ => !matches!(inner, "threshold" | "idle"),
+        };
+        if matches!(key, "sampling" | "compaction") {
+            let inner = entries(value).filter(guarded);
+            keys.extend(inner.map(|(inner, _)| format!("{key}.{inner}")));
+        } else {
+            keys.push(key.to_owned());
+        }
+    }
+    keys
 }
 
 fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
@@ -167,7 +180,7 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-fn parse(path: &Path, text: &str) -> Result<Layer> {
+fn check_nesting(path: &Path, text: &str) -> Result<()> {
     let deeper = |depth: usize, byte| match byte {
         b'[' | b'{' => (depth < MAX_NESTING).then_some(depth + 1),
         b']' | b'}' => Some(depth.saturating_sub(1)),
@@ -175,6 +188,11 @@ fn parse(path: &Path, text: &str) -> Result<Layer> {
     };
     let too_deep = || fault(path, format!("brackets are nested over {MAX_NESTING} deep"));
     text.bytes().try_fold(0, deeper).ok_or_else(too_deep)?;
+    Ok(())
+}
+
+fn parse(path: &Path, text: &str) -> Result<Layer> {
+    check_nesting(path, text)?;
     let layer: Option<Layer> = serde_yaml::from_str(text).map_err(|error| {
         let message = error.to_string();
         if message.contains("unknown field `api_key`") {
