@@ -63,7 +63,7 @@ impl Doctor {
             self.say("profile", Severity::Info, profile);
         }
         self.setting("mode", settings.mode.name(), settings.source("mode"));
-        match sandbox::check() {
+        match sandbox::check().and_then(|()| sandbox::check_mounts()) {
             Ok(()) => self.say("sandbox", Severity::Info, "available for auto mode"),
             Err(reason) => self.say(
                 "sandbox",

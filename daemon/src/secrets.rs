@@ -59,6 +59,11 @@ pub fn credentials(environment: &Environment) -> Vec<PathBuf> {
     with_links.map(|place| path::real(&place)).collect()
 }
 
+/// Whether a file or directory has a secret's name. `.env` also names Python environments.
+pub fn is_secret_entry(entry: &Path) -> bool {
+    has_secret_name(entry) && !entry.join("pyvenv.cfg").exists()
+}
+
 /// Whether a file's name says that it holds a project's secrets: `.env` and its kin.
 pub fn has_secret_name(file: &Path) -> bool {
     const NAMES: [&str; 13] = [

@@ -100,6 +100,9 @@ impl Layer {
         if !self.api_key_env.as_deref().is_none_or(is_name) {
             return Err("api_key_env takes the name of a variable, never the key".into());
         }
+        if !self.sandbox.env.iter().all(|name| is_name(name)) {
+            return Err("sandbox.env takes the names of variables, never their values".into());
+        }
         if self.context_window.is_some_and(|window| window < 512) {
             return Err("context_window is in tokens, and must be at least 512".into());
         }
@@ -195,6 +198,8 @@ pub struct Sandbox {
     pub network: Option<bool>,
     /// More directories that commands may write to.
     pub writable: Vec<PathBuf>,
+    /// The names of variables that commands get although they look like secrets.
+    pub env: Vec<String>,
 }
 
 /// Has a `command` or a `url`.

@@ -263,9 +263,7 @@ impl Sessions {
     /// Handles are cloned only under the lock, so nobody can be about to use the last one.
     fn unload(&self, key: i64) {
         let mut loaded = self.lock();
-        let unused = |it: &Loaded| {
-            Arc::strong_count(&it.session) == 1 && !it.session.workspace.toolbox.is_watching()
-        };
+        let unused = |it: &Loaded| Arc::strong_count(&it.session) == 1;
         if loaded.get(&key).is_some_and(unused)
             && let Some(Loaded { session, .. }) = loaded.remove(&key)
         {

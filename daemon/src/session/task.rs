@@ -80,11 +80,7 @@ impl Task {
                 // First, so that a new turn has begun before the next command can cancel it.
                 () = finish(&mut self.job) => self.job_ended(),
                 Some(command) = commands.recv() => command(&mut self),
-                () = sleep(LINGER), if is_free => {
-                    // A failure closes the journal, which ends this loop.
-                    _ = self.workspace.warn_of_guarded_changes();
-                    unload();
-                }
+                () = sleep(LINGER), if is_free => unload(),
             }
         }
         let kind = self.job.as_ref().map(|job| &job.kind);

@@ -120,6 +120,7 @@ impl Tools {
         let data = path::real(&paths.data);
         let temporary = data.join("tmp");
         // Left by a daemon that was killed.
+        guarded::recover(&temporary);
         _ = path::remove_tree(&temporary);
         Self(Arc::new(Shared {
             mcp: mcp::Servers::new(data.join("mcp")),

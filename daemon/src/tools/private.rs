@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Scope, workspace::Workspace};
-use crate::{path, secrets::has_secret_name};
+use crate::{path, secrets::is_secret_entry};
 
 pub struct Private<'a> {
     project: &'a Path,
@@ -64,8 +64,7 @@ impl<'a> Private<'a> {
 
     fn is_named_so(&self, entry: &Path) -> bool {
         let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
-        // `.env` is also a usual name for a Python environment.
-        has_secret_name(entry) && !entry.join("pyvenv.cfg").exists()
+        is_secret_entry(entry)
             || self.holds_home && name.starts_with(b".") && entry.starts_with(self.project)
     }
 }

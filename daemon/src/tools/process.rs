@@ -5,7 +5,8 @@ use std::{
     io::{self, PipeWriter, Write},
     process::Stdio,
     sync::{Arc, Mutex},
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
@@ -29,6 +30,10 @@ signal TERM || exit
 sleep 1
 signal KILL
 "#;
+
+/// A little longer than the warden takes to end a group.
+const ENDING: Duration = Duration::from_millis(1500);
+const POLL: Duration = Duration::from_millis(10);
 
 /// A process and its descendants. Dropping it ends them: TERM, and KILL a second later.
 pub struct Group {
@@ -74,6 +79,10 @@ impl Group {
         self.id.as_raw_pid()
     }
 
+    pub fn members(&self) -> Members {
+        Members(self.id)
+    }
+
     pub fn is_alive(&self) -> bool {
         has_members(self.id)
     }
@@ -85,15 +94,28 @@ impl Group {
         drop(self);
         let gone = async {
             while has_members(id) {
-                sleep(Duration::from_millis(10)).await;
+                sleep(POLL).await;
             }
         };
-        _ = timeout(Duration::from_millis(1500), gone).await;
+        _ = timeout(ENDING, gone).await;
     }
 
     /// Lets go of a group that has ended, whose id may soon be another's.
     pub fn release(mut self) {
         _ = self.warden.write_all(b"\n");
+    }
+}
+
+/// A group's processes, for one who does not own them.
+pub struct Members(Pid);
+
+impl Members {
+    /// Blocks for as long as a dropped group takes to end.
+    pub fn wait(&self) {
+        let start = Instant::now();
+        while has_members(self.0) && start.elapsed() < ENDING {
+            thread::sleep(POLL);
+        }
     }
 }
 

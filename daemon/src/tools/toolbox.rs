@@ -11,8 +11,7 @@ use tokio::task::{block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Action, Output, Scope, Work, bash, builtin, guarded::Watch, mcp, seen::ALL_LINES,
-    workspace::Workspace,
+    Action, Output, Scope, Work, bash, builtin, mcp, seen::ALL_LINES, workspace::Workspace,
 };
 use crate::{
     chat::{Call, ToolSpec},
@@ -22,7 +21,6 @@ use crate::{
 
 pub struct Toolbox {
     workspace: Arc<Workspace>,
-    watch: Watch,
     /// The directories whose `AGENTS.md` the model has been given.
     instructed: Mutex<HashSet<PathBuf>>,
     /// The background commands that `has_left_more_running` has seen.
@@ -33,7 +31,6 @@ impl Toolbox {
     pub(super) fn new(workspace: Workspace) -> Self {
         Self {
             workspace: Arc::new(workspace),
-            watch: Watch::default(),
             instructed: Mutex::default(),
             left_running: Mutex::default(),
         }
@@ -110,16 +107,6 @@ impl Toolbox {
         }
     }
 
-    /// A warning, if a command that was cancelled or runs in the background has changed a guarded file.
-    pub fn guarded_changes(&self) -> Option<String> {
-        self.watch.report(&self.workspace)
-    }
-
-    /// Whether such a warning may still come.
-    pub fn is_watching(&self) -> bool {
-        self.watch.is_open()
-    }
-
     /// Whether a command has gone into the background since this was last asked.
     pub fn has_left_more_running(&self) -> bool {
         let background = &self.workspace.shared.background;
@@ -150,12 +137,7 @@ impl Toolbox {
     ) -> anyhow::Result<Output> {
         let workspace = &self.workspace;
         match work {
-            Work::Bash(job) => {
-                self.watch.begin(workspace, scope);
-                let mut output = bash::run(job, workspace, scope, on_output).await?;
-                output.warnings.extend(self.watch.report(workspace));
-                Ok(output)
-            }
+            Work::Bash(job) => bash::run(job, workspace, scope, on_output).await,
             Work::Stop(id) => {
                 workspace
                     .shared

@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 
-use super::{Scope, Shared, private::Private, seen::Seen};
+use super::{Scope, Shared, guarded, private::Private, seen::Seen};
 use crate::{path, secrets};
 
 /// All its paths are resolved.
@@ -20,6 +21,7 @@ pub struct Workspace {
     /// `TMPDIR` in the sandbox.
     pub temporary: PathBuf,
     pub seen: Seen,
+    pub guarded: Mutex<guarded::Cache>,
 }
 
 pub struct Target {
@@ -36,6 +38,7 @@ impl Workspace {
             temporary: shared.temporary.join(session),
             saved_output: shared.scratch(session).join("out"),
             seen: shared.seen(session),
+            guarded: Mutex::default(),
             shared,
             session: session.into(),
             project: path::real(directory),
@@ -53,11 +56,16 @@ impl Workspace {
     pub fn target(&self, path: &str, scope: &Scope) -> anyhow::Result<Target> {
         let resolved = self.resolve(path, scope)?;
         let asked = scope.environment.absolute(path, &self.project);
-        Ok(Target {
+        Ok(self.target_at(&asked, resolved, scope))
+    }
+
+    /// `asked` is absolute, and leads to `resolved`.
+    pub fn target_at(&self, asked: &Path, resolved: PathBuf, scope: &Scope) -> Target {
+        Target {
             is_credential: self.is_secret(&resolved, scope),
-            private_names: Private::new(self, scope).names(&asked, &resolved),
+            private_names: Private::new(self, scope).names(asked, &resolved),
             path: resolved,
-        })
+        }
     }
 
     /// Guards against a symlink that appeared while a call waited for approval.

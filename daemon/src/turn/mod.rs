@@ -95,7 +95,6 @@ pub async fn run(
     workspace
         .toolbox
         .end_turn(end.outcome == Outcome::Cancelled);
-    workspace.warn_of_guarded_changes()?;
     record_changes(workspace, &settings.environment).await?;
     workspace.checkpoints.tidy(&settings.environment);
     tracing::info!(session = journal.id, turn = number, outcome = ?end.outcome, "turn ended");

@@ -96,11 +96,6 @@ impl Workspace {
         unheard.try_for_each(|warning| self.journal.notice(Severity::Warning, warning))
     }
 
-    pub fn warn_of_guarded_changes(&self) -> Result<()> {
-        let warning = self.toolbox.guarded_changes();
-        warning.map_or(Ok(()), |text| self.journal.notice(Severity::Warning, text))
-    }
-
     pub fn scope(&self, settings: &Settings, budget: Budget) -> Result<Scope> {
         let mut rules = self.allowed()?.0;
         rules.extend_from_slice(&settings.allow);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::ensure;
-use caps::{CapSet, Capability};
+use caps::{CapSet, Capability, CapsHashSet};
 use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetError, RulesetStatus, Scope, path_beneath_rules,
@@ -17,7 +17,7 @@ use seccompiler::{
     SeccompRule, TargetArch,
 };
 
-use super::Policy;
+use super::{Mounts, Policy, namespace};
 use crate::path;
 
 /// Before this version, any file could be truncated.
@@ -45,9 +45,14 @@ pub fn check() -> Result<(), String> {
     }
 }
 
-pub fn enter(policy: &Policy) -> anyhow::Result<()> {
+pub fn enter(policy: &Policy, mounts: &Mounts) -> anyhow::Result<()> {
+    // Read first, since a new user namespace grants them all.
+    let capabilities = caps::read(None, CapSet::Effective)?;
+    if !mounts.is_empty() {
+        namespace::enter(mounts, &Vec::from_iter(policy.roots()))?;
+    }
     limit_files(policy)?;
-    drop_capabilities()?;
+    drop_capabilities(capabilities)?;
     limit_sockets(policy.network)
 }
 
@@ -62,7 +67,6 @@ fn limit_files(policy: &Policy) -> anyhow::Result<()> {
     let hidden: Vec<_> = hidden.chain([Path::new("/dev")]).collect();
     let mut readable = policy.readable.clone();
     all_except(Path::new("/"), &hidden, &mut readable);
-    let writable = policy.writable.iter().chain([&policy.temporary]);
     let write = AccessFs::from_all(NEWEST) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
 
     let status = required()?
@@ -74,7 +78,7 @@ fn limit_files(policy: &Policy) -> anyhow::Result<()> {
         .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEWEST)))?
         .add_rules(path_beneath_rules(DEVICES, AccessFs::from_file(NEWEST)))?
-        .add_rules(path_beneath_rules(writable, write))?
+        .add_rules(path_beneath_rules(policy.roots(), write))?
         .restrict_self()?;
     let is_enforced = status.ruleset != RulesetStatus::NotEnforced && status.no_new_privs;
     ensure!(is_enforced, "the kernel does not enforce Landlock");
@@ -103,8 +107,7 @@ fn all_except(directory: &Path, hidden: &[&Path], granted: &mut Vec<PathBuf>) {
 }
 
 /// In a container, root must still be able to work on a project that another user owns.
-fn drop_capabilities() -> anyhow::Result<()> {
-    let mut kept = caps::read(None, CapSet::Effective)?;
+fn drop_capabilities(mut kept: CapsHashSet) -> anyhow::Result<()> {
     kept.retain(|&capability| capability == Capability::CAP_DAC_OVERRIDE);
     caps::clear(None, CapSet::Inheritable)?;
     caps::set(None, CapSet::Effective, &kept)?;

@@ -3,18 +3,23 @@
 
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "linux")]
+mod namespace;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
+mod variables;
 
 use std::{
     env,
     ffi::OsString,
-    io,
+    io::{self, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process,
+    sync::OnceLock,
 };
 
+use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 #[cfg(target_os = "linux")]
@@ -30,7 +35,15 @@ use crate::path;
 const WRAPPED: &str = "MM_SANDBOXED_";
 
 /// What programs print when the sandbox refuses them a file or a socket, in lower case.
-const SIGNS: [&str; 12] = [
+const SIGNS: [&str; 19] = [
+    "read-only file system",
+    "resource busy",
+    "erofs",
+    "ebusy",
+    // Git's words for a masked file.
+    "can only add regular files",
+    "unsupported file type",
+    "cannot hash",
     "permission denied",
     "operation not permitted",
     "eacces",
@@ -50,6 +63,8 @@ const SIGNS: [&str; 12] = [
 pub struct Arguments {
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    mounts: Mounts,
     program: OsString,
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
@@ -75,14 +90,74 @@ pub(super) struct Policy {
     network: bool,
 }
 
+/// What Landlock cannot do: exceptions within the writable paths.
+#[derive(Debug, Default, clap::Args)]
+pub(super) struct Mounts {
+    /// A path that may not be renamed or removed.
+    #[arg(long)]
+    pub pinned: Vec<PathBuf>,
+    /// A directory that becomes read-only when the program exits, for what it leaves running.
+    #[arg(long)]
+    pub sealed: Vec<PathBuf>,
+    /// A path that may not be changed.
+    #[arg(long)]
+    pub read_only: Vec<PathBuf>,
+    /// A file that may not be opened.
+    #[arg(long)]
+    pub masked: Vec<PathBuf>,
+}
+
+impl Mounts {
+    pub fn is_empty(&self) -> bool {
+        let lists = [&self.pinned, &self.sealed, &self.read_only, &self.masked];
+        lists.iter().all(|paths| paths.is_empty())
+    }
+}
+
+/// Whether this machine lets the sandbox have mounts. The error says how to change that.
+pub fn check_mounts() -> Result<(), String> {
+    // A failure is not remembered, so that a fix needs no restart.
+    static WORKED: OnceLock<()> = OnceLock::new();
+    let works = || {
+        let mut trial = own_command();
+        trial.args([
+            "--temporary",
+            "/",
+            "--read-only",
+            "/",
+            "--",
+            "/bin/sh",
+            "-c",
+            ":",
+        ]);
+        trial.output().is_ok_and(|output| output.status.success())
+    };
+    if WORKED.get().is_none() && !works() {
+        return Err("the sandbox cannot protect git's files and secrets without user namespaces \
+                    (allow them with sysctl: user.max_user_namespaces above 0 and, on Ubuntu, \
+                    kernel.apparmor_restrict_unprivileged_userns=0; in a container, allow `unshare`)"
+            .into());
+    }
+    WORKED.get_or_init(|| ());
+    Ok(())
+}
+
+fn own_command() -> process::Command {
+    // This link leads to the running daemon even after an upgrade has replaced its file.
+    let mut command = process::Command::new("/proc/self/exe");
+    command.arg0("mmd").arg("sandbox").env_clear();
+    command
+}
+
 /// Returns only if it fails. Call it before any thread starts: the limits bind the calling thread.
 pub fn exec(arguments: Arguments) -> anyhow::Error {
     let Arguments {
         policy,
+        mounts,
         program,
         arguments,
     } = arguments;
-    if let Err(error) = system::enter(&policy) {
+    if let Err(error) = system::enter(&policy, &mounts) {
         return error.context("cannot enter the sandbox");
     }
     let unwrap = |(name, value): (OsString, _)| {
@@ -109,19 +184,18 @@ impl Policy {
     /// The error says why there can be no sandbox.
     pub(super) fn new(workspace: &Workspace, scope: &Scope) -> Result<Self, String> {
         check()?;
-        let project = &workspace.project;
         if workspace.holds_home(scope) {
             return Err("the project holds your home directory".into());
         }
-        let configured = scope.sandbox.writable.iter();
-        let writable: Vec<_> = configured
+        let project = &workspace.project;
+        let writable: Vec<_> = (scope.sandbox.writable.iter())
             .map(|path| scope.granted(path, project))
             .filter(|path| !path.starts_with(project))
             .chain([project.clone()])
             .collect();
         let mut hidden = workspace.secrets(scope);
         hidden.retain(|secret| secret.exists());
-        // Landlock cannot take back part of what it grants. A change of the settings is reported.
+        // Landlock cannot take back part of what it grants. The settings file gets a mount.
         let settings = path::real(&scope.config_file);
         for secret in hidden.iter().filter(|&secret| *secret != settings) {
             if let Some(root) = writable.iter().find(|root| secret.starts_with(root)) {
@@ -138,23 +212,50 @@ impl Policy {
         })
     }
 
-    /// A command that runs `program` in the sandbox.
-    pub(super) fn command<'a>(
+    /// All that may be written.
+    pub(super) fn roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.writable.iter().chain([&self.temporary])
+    }
+
+    /// A command that runs `program` in the sandbox. `excludes` is git's `core.excludesFile`.
+    pub(super) fn command(
         &self,
         program: &Path,
-        environment: impl Iterator<Item = (&'a str, &'a str)>,
+        mounts: &Mounts,
+        excludes: Option<String>,
+        scope: &Scope,
+        overrides: &[(&str, &str)],
     ) -> io::Result<Command> {
         path::create_private(&self.temporary)?;
-        // This link leads to the running daemon even after an upgrade has replaced its file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("mmd").arg("sandbox");
-        let wrapped = environment.map(|(name, value)| (format!("{WRAPPED}{name}"), value));
-        command.env_clear().envs(wrapped);
+        let mut variables = variables::passed(scope);
+        variables.extend(
+            overrides
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into())),
+        );
+        // Git's upkeep goes on after the command, and would leave its locks in a sealed directory.
+        variables::configure_git(&mut variables, "maintenance.auto", "false".into());
+        variables::configure_git(&mut variables, "gc.auto", "0".into());
+        if let Some(patterns) = excludes {
+            // By renaming, since an earlier command may have left a symlink there.
+            let excludes = self.temporary.join(".git-excludes");
+            let mut file = NamedTempFile::new_in(&self.temporary)?;
+            file.write_all(patterns.as_bytes())?;
+            file.persist(&excludes)?;
+            let excludes = excludes.display().to_string();
+            variables::configure_git(&mut variables, "core.excludesFile", excludes);
+        }
+        let mut command = Command::from(own_command());
+        command.envs((variables.iter()).map(|(name, value)| (format!("{WRAPPED}{name}"), value)));
         command.arg("--temporary").arg(&self.temporary);
         for (flag, paths) in [
             ("--writable", &self.writable),
             ("--hidden", &self.hidden),
             ("--readable", &self.readable),
+            ("--pinned", &mounts.pinned),
+            ("--sealed", &mounts.sealed),
+            ("--read-only", &mounts.read_only),
+            ("--masked", &mounts.masked),
         ] {
             for path in paths {
                 command.arg(flag).arg(path);

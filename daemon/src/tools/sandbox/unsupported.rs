@@ -1,6 +1,6 @@
 //! Systems without Landlock have no sandbox.
 
-use super::Policy;
+use super::{Mounts, Policy};
 
 const REASON: &str = "the sandbox needs Linux";
 
@@ -8,6 +8,6 @@ pub fn check() -> Result<(), String> {
     Err(REASON.into())
 }
 
-pub fn enter(_: &Policy) -> anyhow::Result<()> {
+pub fn enter(_: &Policy, _: &Mounts) -> anyhow::Result<()> {
     anyhow::bail!(REASON)
 }

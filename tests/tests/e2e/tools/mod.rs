@@ -6,6 +6,8 @@ mod encodings;
 mod files;
 mod mcp;
 mod project;
+#[cfg(target_os = "linux")]
+mod repositories;
 mod rules;
 #[cfg(target_os = "linux")]
 mod sandbox;

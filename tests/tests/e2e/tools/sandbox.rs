@@ -18,7 +18,7 @@ use super::{Agent, Used, ends};
 
 impl Agent {
     /// The output of a command that may fail. It ends well, so that no second run is offered.
-    async fn attempt(&self, command: &str) -> String {
+    pub(super) async fn attempt(&self, command: &str) -> String {
         let used = self.bash(&format!("{command}; true")).await;
         used.ok().into()
     }
@@ -180,44 +180,6 @@ async fn an_ordinary_failure_is_only_a_result() {
 }
 
 #[tokio::test]
-async fn git_works_and_a_change_of_its_hooks_is_reported() {
-    let agent = Agent::new("auto").await;
-    agent.init_git();
-    let git = "echo one > a && git add a && git commit -qm first && echo two > a && git diff";
-    let used = agent.bash(git).await;
-    assert_contains!(used.ok(), "-one\n+two");
-    assert_lacks!(used.0.notice_text(), "a command changed");
-
-    let plant =
-        "mkdir -p .git/hooks; echo > .git/hooks/pre-push; git config a.b c; echo {} > mm.yaml";
-    let notices = agent.bash(plant).await.0.notice_text();
-    assert_contains!(notices, "changed .git/config, .git/hooks/pre-push, mm.yaml");
-}
-
-#[tokio::test]
-async fn such_a_change_is_reported_also_of_a_cancelled_or_background_command() {
-    let agent = Agent::new("auto").await;
-    let command = "echo {} > mm.yaml; echo $$ > pid; sleep 600";
-    agent
-        .fx
-        .server
-        .script([call("bash", json!({"command": command}))]);
-    let turn = agent.session.ask("Go on.").await;
-    agent.pid_in("pid").await;
-    agent.session.cancel(turn).await;
-    assert_contains!(
-        agent.session.finish(turn).await.notice_text(),
-        "changed mm.yaml"
-    );
-
-    let later = "(until [ -e go ]; do sleep 0.01; done; rm mm.yaml; echo $$ > done) &";
-    agent.bash(later).await.ok();
-    agent.fx.write("go", "");
-    agent.pid_in("done").await;
-    assert_contains!(agent.read("go").await.0.notice_text(), "changed mm.yaml");
-}
-
-#[tokio::test]
 async fn the_model_can_stop_its_server_as_it_is_told_to() {
     let agent = Agent::new("auto").await;
     // `timeout` leaves the shell's process group.
@@ -245,22 +207,111 @@ async fn works_after_an_upgrade_has_replaced_the_daemons_file() {
     assert_contains!(agent.attempt("touch ../made").await, "Permission denied");
 }
 
-#[tokio::test]
-async fn without_landlock_auto_says_so_and_asks() {
+/// An agent in `auto`, whose daemon runs as on a kernel without this system call.
+async fn agent_without(system_call: i64) -> Agent {
     let fx = Fixture::new();
     // A filter binds the thread that applies it, and what that thread starts.
-    let start_as_on_an_old_kernel = || {
-        let calls = BTreeMap::from([(libc::SYS_landlock_create_ruleset, Vec::new())]);
+    let start = || {
+        let calls = BTreeMap::from([(system_call, Vec::new())]);
         let missing = SeccompAction::Errno(libc::ENOSYS.cast_unsigned());
         let architecture = env::consts::ARCH.try_into().unwrap();
         let filter = SeccompFilter::new(calls, SeccompAction::Allow, missing, architecture);
         seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
         Runtime::new().unwrap().block_on(fx.start());
     };
-    thread::scope(|scope| _ = scope.spawn(start_as_on_an_old_kernel));
-    let agent = Agent::with(fx, "auto").await;
+    thread::scope(|scope| _ = scope.spawn(start));
+    Agent::with(fx, "auto").await
+}
+
+#[tokio::test]
+async fn without_landlock_auto_says_so_and_asks() {
+    let agent = agent_without(libc::SYS_landlock_create_ruleset).await;
 
     assert_contains!(agent.bash("touch made").await.denied(), "Landlock");
     assert!(!agent.fx.exists("made"));
     agent.write("edited", "").await.ok();
+}
+
+#[tokio::test]
+async fn without_namespaces_auto_asks_where_there_is_something_to_protect() {
+    let agent = agent_without(libc::SYS_unshare).await;
+    assert_contains!(agent.attempt("touch ../made").await, "Permission denied");
+
+    for (make, remove) in [("touch .env", "rm .env"), ("git init -q", "rm -r .git")] {
+        agent.shell(make);
+        assert_contains!(agent.bash(remove).await.denied(), "user namespaces");
+        agent.shell(remove);
+    }
+    assert_contains!(agent.fx.mm(["doctor"]).await.stdout, "user namespaces");
+}
+
+#[tokio::test]
+async fn variables_that_look_like_secrets_are_withheld_unless_a_trusted_setting_passes_them() {
+    let mut fx = Fixture::new();
+    for name in [
+        "AWS_SECRET_ACCESS_KEY",
+        "GH_TOKEN",
+        "PGPASSWORD",
+        "MYSQL_PWD",
+        "api_key",
+    ] {
+        fx.set_env(name, "hunter2");
+    }
+    fx.set_env("DATABASE_URL", "postgres://me:hunter2@db.invalid/app");
+    fx.set_env("FORGE", "ghp_hunter2hunter2hunter2");
+    for name in ["GIT_AUTHOR_NAME", "TOKENIZERS_PARALLELISM", "KEYBOARD"] {
+        fx.set_env(name, "plain");
+    }
+    fx.write("mm.yaml", "sandbox: {env: [GH_TOKEN]}");
+    let agent = Agent::with(fx, "auto").await;
+
+    let used = agent.bash("env").await;
+    assert_lacks!(used.ok(), "hunter2");
+    assert_eq!(used.ok().matches("=plain").count(), 3);
+
+    agent.fx.mm(["trust"]).await.success();
+    assert_eq!(
+        agent.bash("env | grep hunter2").await.ok(),
+        "GH_TOKEN=hunter2"
+    );
+}
+
+#[tokio::test]
+async fn cannot_read_or_change_a_projects_secrets_unless_a_rule_names_them() {
+    let agent = Agent::new("auto").await;
+    agent.init_git();
+    let files = [".env", "api/Prod.ENV", "local", ".secrets/db", "../.env"];
+    for file in files {
+        agent.fx.write(file, "hunter2");
+    }
+    agent.fx.write(".env.example", "template");
+    agent.shell("ln -s local .env.local; ln -s .env notes");
+
+    for command in [
+        "cat .env notes api/Prod.ENV local .env.local .secrets/db ../.env",
+        "grep -r hunter .",
+        "cp .env a; ln .env b; mv .env c; mv api d; cat a b c d/*",
+        "git add -f .env; git show :.env",
+        "echo > .env; rm -rf .secrets api local",
+    ] {
+        assert_lacks!(agent.attempt(command).await, "hunter2");
+    }
+    assert_eq!(files.map(|file| agent.fx.read(file)), ["hunter2"; 5]);
+    let commit = "git add -A && git commit -qm all && git show HEAD:.env.example";
+    assert_eq!(agent.bash(commit).await.ok(), "template");
+
+    agent.fx.configure("allow: ['read(.env)']");
+    assert_eq!(agent.bash("cat .env").await.ok(), "hunter2");
+}
+
+#[tokio::test]
+async fn commands_ask_when_the_project_is_the_home_directory() {
+    let mut fx = Fixture::new();
+    fx.project = fx.home.clone();
+    fx.write(".bash_history", "hunter2");
+    let agent = Agent::with(fx, "auto").await;
+
+    let used = agent.bash("cat .bash_history").await;
+
+    assert_contains!(used.denied(), "home directory");
 }

@@ -1,10 +1,11 @@
 //! The `bash` tool.
 
+mod reader;
+
 use std::{
     io,
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
-    pin::pin,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -12,18 +13,20 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tokio::{
-    io::AsyncReadExt,
     net::unix::pipe,
     process::{Child, Command},
-    time::{interval, sleep, timeout},
+    task::block_in_place,
+    time::timeout,
 };
 
+use self::reader::Reader;
 use super::{
     Action, Output, Scope, Work,
     capture::Capture,
+    guarded::{Guard, Layout},
     policy,
     process::{self, Group},
-    sandbox,
+    sandbox::{self, Mounts},
     workspace::Workspace,
 };
 use crate::config::Mode;
@@ -36,9 +39,6 @@ const START_UP: Duration = Duration::from_secs(1);
 const LAST_WORDS: Duration = Duration::from_millis(100);
 /// Linux takes no longer argument than 128 KiB.
 const MAX_COMMAND_BYTES: usize = 120 << 10;
-/// Watchers get at most this much in each `LIVE_PERIOD`.
-const LIVE_BYTES: usize = 16 << 10;
-const LIVE_PERIOD: Duration = Duration::from_millis(50);
 
 /// With a process group's id, it ends a background command.
 const STOP: &str = "kill -- -";
@@ -72,7 +72,13 @@ pub struct Job {
     directory: Option<PathBuf>,
     timeout: Duration,
     background: bool,
-    sandbox: Option<sandbox::Policy>,
+    sandbox: Option<Box<Sandbox>>,
+}
+
+#[derive(Clone, Debug)]
+struct Sandbox {
+    policy: sandbox::Policy,
+    layout: Layout,
 }
 
 pub fn prepare(
@@ -108,14 +114,18 @@ pub fn prepare(
             .map_err(|why| format!("it would run without the sandbox, because {why}")),
         _ => Err("it runs a command".into()),
     };
-    let (sandbox, approval) = match sandbox {
-        Ok(policy) => (Some(policy), None),
-        Err(reason) if leaves_project => {
-            let reason = format!("{reason}, in a directory outside the project");
-            (None, policy::ask_each_time(&reason))
+    let (sandbox, reason) = match sandbox {
+        Ok(policy) => {
+            let layout = Layout::of(workspace, scope, &policy);
+            let gap = layout.gap(workspace);
+            (Some(Box::new(Sandbox { policy, layout })), gap)
         }
-        Err(reason) => (None, policy::for_command(&command, reason, scope)),
+        Err(reason) => (None, Some(reason)),
     };
+    let approval = reason.and_then(|reason| match leaves_project {
+        true => policy::ask_each_time(&format!("{reason}, in a directory outside the project")),
+        false => policy::for_command(&command, reason, scope),
+    });
     let seconds = arguments.timeout.filter(|&seconds| seconds > 0);
     let timeout = seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
     let job = Job {
@@ -153,14 +163,16 @@ pub async fn run(
 ) -> anyhow::Result<Output> {
     let directory = job.directory.as_ref().unwrap_or(&workspace.project);
     workspace.confirm(directory)?;
-    let (mut child, group, pipe) = job
-        .spawn(directory, workspace, scope)
-        .with_context(|| format!("Cannot start a shell in {}", directory.display()))?;
-    let mut reader = Reader {
-        pipe: Some(pipe),
-        capture: Capture::new(&workspace.saved_output, scope.output_bytes),
-        unsent: Vec::new(),
-    };
+    // Made before the group, so that a cancel drops the group first.
+    let mut guard =
+        (job.sandbox.as_ref()).map(|it| Guard::new(&it.layout, &job.command, workspace, scope));
+    let (mut child, group, pipe) =
+        block_in_place(|| job.spawn(directory, guard.as_mut(), workspace, scope))
+            .with_context(|| format!("Cannot start a shell in {}", directory.display()))?;
+    let mut reader = Reader::new(
+        pipe,
+        Capture::new(&workspace.saved_output, scope.output_bytes),
+    );
     let patience = if job.background {
         START_UP
     } else {
@@ -184,7 +196,7 @@ pub async fn run(
     reader.send(on_output);
 
     if let Some(group) = group {
-        if reader.pipe.is_some() && group.is_alive() {
+        if reader.is_open() && group.is_alive() {
             let (id, file) = (group.id(), reader.capture.save());
             let file = file.map(|file| format!(" Its output goes to {}", file.display()));
             let file = file.unwrap_or_default();
@@ -192,15 +204,19 @@ pub async fn run(
         }
         job.leave(group, workspace);
     }
+    let warnings = guard.map_or_else(Vec::new, |mut guard| block_in_place(|| guard.mend()));
+    let undone = (!warnings.is_empty()).then(|| warnings.join("; "));
+    notes.extend_from_slice(&warnings);
     let notes: String = notes.iter().map(|note| format!("\n[{note}]")).collect();
     let room = scope.output_bytes.saturating_sub(notes.len());
     let printed = reader.capture.text(room);
     // A process that is still running would block on a full pipe, or die on a closed one.
     tokio::spawn(async move { tokio::join!(reader.read_to_end(), child.wait()) });
 
-    let failed = timed_out || status.is_some_and(|status| !status.success());
+    let failed = timed_out || undone.is_some() || status.is_some_and(|status| !status.success());
     let may_be_blocked = job.sandbox.is_some() && failed;
     let refusal = may_be_blocked.then(|| sandbox::refusal(&printed)).flatten();
+    let refusal = undone.as_deref().or(refusal);
     let text = match (printed.trim_end(), notes.trim_start()) {
         ("", "") => "[No output]".into(),
         ("", notes) => notes.into(),
@@ -208,7 +224,8 @@ pub async fn run(
     };
     Ok(Output {
         failed,
-        outside: refusal.map(|line| job.outside(line, workspace)),
+        warnings,
+        outside: refusal.map(|line| job.clone().outside(line, workspace)),
         ..text.into()
     })
 }
@@ -261,17 +278,26 @@ impl Job {
     fn spawn(
         &self,
         directory: &Path,
+        mut guard: Option<&mut Guard>,
         workspace: &Workspace,
         scope: &Scope,
     ) -> io::Result<(Child, Group, pipe::Receiver)> {
         let shell = scope.environment.program("bash", &workspace.project);
         let shell = shell.unwrap_or_else(|| "/bin/sh".into());
-        let unattended = scope.environment.iter().chain(UNATTENDED);
-        let mut command = match &self.sandbox {
-            Some(policy) => policy.command(&shell, unattended)?,
+        let mut command = match self.sandbox.as_ref().zip(guard.as_mut()) {
+            Some((sandbox, guard)) => {
+                let mut mounts = guard.prepare(self.background)?;
+                // Without namespaces, the command has needed approval instead.
+                if !mounts.is_empty() && sandbox::check_mounts().is_err() {
+                    mounts = Mounts::default();
+                }
+                let excludes = sandbox.layout.excludes();
+                (sandbox.policy).command(&shell, &mounts, excludes, scope, &UNATTENDED)?
+            }
             None => {
                 let mut command = Command::new(shell);
-                command.env_clear().envs(unattended);
+                command.env_clear();
+                command.envs(scope.environment.iter().chain(UNATTENDED));
                 command
             }
         };
@@ -286,6 +312,9 @@ impl Job {
         process::set_umask(&mut command, scope.environment.umask());
         let output = pipe::Receiver::from_owned_fd(output.into())?;
         let (child, group) = Group::spawn(command)?;
+        if let Some(guard) = guard {
+            guard.follow(group.members());
+        }
         Ok((child, group, output))
     }
 
@@ -299,64 +328,5 @@ impl Job {
             group,
             ends_on_cancel: !self.background,
         });
-    }
-}
-
-struct Reader {
-    /// `None` once every process has closed it.
-    pipe: Option<pipe::Receiver>,
-    capture: Capture,
-    /// The latest output that watchers have not had.
-    unsent: Vec<u8>,
-}
-
-impl Reader {
-    /// Reads until the shell exits, or returns `None` when patience runs out.
-    async fn follow(
-        &mut self,
-        shell: &mut Child,
-        patience: Duration,
-        on_output: &(dyn Fn(&str) + Sync),
-    ) -> io::Result<Option<ExitStatus>> {
-        let mut deadline = pin!(sleep(patience));
-        let mut ticks = interval(LIVE_PERIOD);
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            tokio::select! {
-                biased;
-                status = shell.wait() => return status.map(Some),
-                () = &mut deadline => return Ok(None),
-                _ = ticks.tick(), if !self.unsent.is_empty() => self.send(on_output),
-                () = self.read(), if self.pipe.is_some() => {}
-            }
-        }
-    }
-
-    async fn read_to_end(&mut self) {
-        while self.pipe.is_some() {
-            self.read().await;
-        }
-    }
-
-    async fn read(&mut self) {
-        let Some(pipe) = &mut self.pipe else { return };
-        let start = self.unsent.len();
-        self.unsent.reserve(64 << 10);
-        if let Ok(0) | Err(_) = pipe.read_buf(&mut self.unsent).await {
-            self.pipe = None;
-        }
-        self.capture.push(&self.unsent[start..]);
-        let excess = self.unsent.len().saturating_sub(LIVE_BYTES);
-        self.unsent.drain(..excess);
-    }
-
-    /// Holds back a character whose last bytes have not arrived.
-    fn send(&mut self, on_output: &(dyn Fn(&str) + Sync)) {
-        let last = self.unsent.utf8_chunks().last();
-        let whole = self.unsent.len() - last.map_or(0, |chunk| chunk.invalid().len());
-        if whole > 0 {
-            on_output(&String::from_utf8_lossy(&self.unsent[..whole]));
-            self.unsent.drain(..whole);
-        }
     }
 }

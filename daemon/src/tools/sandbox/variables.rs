@@ -1,0 +1,119 @@
+//! Which of the client's variables a sandboxed command gets.
+
+use std::collections::BTreeMap;
+
+use crate::tools::Scope;
+
+/// Whole words of a name.
+const WORDS: [&str; 15] = [
+    "AUTH",
+    "AUTHORIZATION",
+    "BEARER",
+    "COOKIE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "CREDS",
+    "DSN",
+    "JWT",
+    "KEY",
+    "KEYS",
+    "PASS",
+    "PAT",
+    "PW",
+    "WEBHOOK",
+];
+/// Ends of a word, as in `PGPASSWORD`.
+const ENDINGS: [&str; 11] = [
+    "ACCESSKEY",
+    "APIKEY",
+    "PASSPHRASE",
+    "PASSWD",
+    "PASSWORD",
+    "PRIVATEKEY",
+    "SECRET",
+    "SECRETKEY",
+    "SECRETS",
+    "SSHPASS",
+    "TOKEN",
+];
+/// Last words of a name that says where a secret is.
+const PLACES: [&str; 4] = ["DIR", "FILE", "PATH", "SOCK"];
+/// How well-known tokens begin.
+const PREFIXES: [&str; 12] = [
+    "AIza",
+    "AKIA",
+    "eyJ",
+    "gho_",
+    "ghp_",
+    "ghs_",
+    "github_pat_",
+    "glpat-",
+    "hf_",
+    "sk-",
+    "sk_live_",
+    "xox",
+];
+/// Parts of a value, in lower case.
+const MARKS: [&str; 7] = [
+    "authorization:",
+    "accountkey=",
+    "api_key=",
+    "password=",
+    "private key-----",
+    "secret=",
+    "token=",
+];
+
+/// All but the secrets that the settings do not pass.
+pub fn passed(scope: &Scope) -> BTreeMap<String, String> {
+    let pass = |(name, value): (&str, &str)| {
+        let is_passed = !is_secret(name, value) || scope.sandbox.env.iter().any(|it| it == name);
+        // Git fails if one of its numbered settings is missing.
+        let blank = name.starts_with("GIT_CONFIG_VALUE_").then_some("");
+        Some((name.into(), is_passed.then_some(value).or(blank)?.into()))
+    };
+    scope.environment.iter().filter_map(pass).collect()
+}
+
+/// Gives git a setting, after those that the variables already hold.
+pub fn configure_git(variables: &mut BTreeMap<String, String>, key: &str, value: String) {
+    let count = variables.get("GIT_CONFIG_COUNT");
+    let index: u64 = count.and_then(|count| count.parse().ok()).unwrap_or(0);
+    variables.extend([
+        (
+            "GIT_CONFIG_COUNT".into(),
+            index.saturating_add(1).to_string(),
+        ),
+        (format!("GIT_CONFIG_KEY_{index}"), key.into()),
+        (format!("GIT_CONFIG_VALUE_{index}"), value),
+    ]);
+}
+
+fn is_secret(name: &str, value: &str) -> bool {
+    names_secret(&name.to_ascii_uppercase()) || holds_secret(value)
+}
+
+fn names_secret(name: &str) -> bool {
+    let words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphabetic()));
+    let is_telling = |word: &&str| {
+        WORDS.contains(word)
+            || ENDINGS.iter().any(|ending| word.ends_with(ending))
+            || *word == "PWD" && words.len() > 1
+    };
+    let is_place = words.last().is_some_and(|last| PLACES.contains(last));
+    words.iter().any(is_telling) && !is_place && !name.starts_with("GIT_CONFIG_KEY_")
+}
+
+fn holds_secret(value: &str) -> bool {
+    let is_token = value.len() >= 20
+        && !value.contains([' ', '/'])
+        && PREFIXES.iter().any(|prefix| value.starts_with(prefix));
+    // A long name without a password is a token.
+    let has_login = value.split("://").skip(1).any(|rest| {
+        let authority = rest.split(['/', ' ']).next().unwrap_or_default();
+        let login = authority.rsplit_once('@').map(|(login, _)| login);
+        login.is_some_and(|login| login.contains(':') || login.len() >= 20)
+    });
+    let value = value.to_ascii_lowercase();
+    is_token || has_login || MARKS.iter().any(|mark| value.contains(mark))
+}
