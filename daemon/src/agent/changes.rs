@@ -49,12 +49,12 @@ impl Agent {
         let Some(call) = log.unrecorded_call() else {
             return Ok(());
         };
-        let (uncovered, warnings) = match self
+        let left_running = self.workspace().toolbox().has_left_more_running();
+        let recording = self
             .workspace()
             .checkpoints()
-            .after_call(call, environment)
-            .await
-        {
+            .after_call(call, left_running, environment);
+        let (uncovered, warnings) = match recording.await {
             Ok(None) => return Ok(()),
             Ok(Some(warnings)) => (None, warnings),
             Err(error) => {

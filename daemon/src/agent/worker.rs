@@ -50,11 +50,6 @@ impl Agent {
         new.try_for_each(|warning| self.log.notice(Severity::Warning, warning))
     }
 
-    pub fn warn_of_guarded_changes(&self) -> Result<()> {
-        let warning = self.workspace.toolbox().guarded_changes();
-        warning.map_or(Ok(()), |text| self.log.notice(Severity::Warning, text))
-    }
-
     /// Tells clients which model and window the session is headed for.
     pub fn announce(&self, model: &Model) {
         self.log.expect(model.name(), model.window());

@@ -92,11 +92,7 @@ impl Task {
                 // First, so that a new turn has begun before the next command can cancel it.
                 () = finish(&mut self.job) => self.job_ended(),
                 Some(command) = self.commands.recv() => command(&mut self),
-                () = sleep(LINGER), if is_free => {
-                    // A failure closes the log, which ends this loop.
-                    _ = self.agent.warn_of_guarded_changes();
-                    unload();
-                }
+                () = sleep(LINGER), if is_free => unload(),
             }
         }
         let must_finish = matches!(

@@ -68,7 +68,6 @@ pub async fn run(
     workspace
         .toolbox()
         .end_turn(end.outcome == Outcome::Cancelled);
-    agent.warn_of_guarded_changes()?;
     agent.record_changes(&settings.environment).await?;
     workspace.checkpoints().tidy(&settings.environment);
     tracing::info!(session = log.id(), turn = number, outcome = ?end.outcome, "turn ended");
