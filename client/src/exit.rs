@@ -1,6 +1,6 @@
 //! Exit codes, and how an error becomes one.
 
-use std::{io, process::ExitCode};
+use std::io;
 
 use tonic::{Code, Status};
 
@@ -33,12 +33,6 @@ impl Exit {
         } else {
             Self::Failed
         }
-    }
-}
-
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
     }
 }
 

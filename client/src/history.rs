@@ -92,15 +92,15 @@ pub fn forget(session: &str) -> io::Result<()> {
         return Ok(());
     }
     let end = format!("\t{session}\n");
-    let kept = |bytes: &mut Vec<u8>| {
-        let lines = bytes.split_inclusive(|&byte| byte == b'\n');
-        *bytes = lines
-            .filter(|line| !line.ends_with(end.as_bytes()))
-            .flatten()
-            .copied()
-            .collect();
-    };
-    shorten(&path, kept).map(drop)
+    let mut file = open(&path)?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+    let kept = Vec::from_iter(lines.filter(|line| !line.ends_with(end.as_bytes()))).concat();
+    match kept.len() < bytes.len() {
+        true => shorten(&file, &kept),
+        false => Ok(()),
+    }
 }
 
 /// Locked, because every open prompt shares the file.
@@ -123,27 +123,20 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    let bytes = shorten(path, |bytes| {
-        if bytes.len() > 2 * KEPT_BYTES {
-            // The entry that this cuts in two no longer parses, and is skipped.
-            bytes.drain(..bytes.len() - KEPT_BYTES);
-        }
-    })?;
+    let mut file = open(path)?;
+    let mut bytes = Vec::new();
+    if file.read_to_end(&mut bytes)? > 2 * KEPT_BYTES {
+        // The entry that this cuts in two no longer parses, and is skipped.
+        bytes.drain(..bytes.len() - KEPT_BYTES);
+        shorten(&file, &bytes)?;
+    }
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 
-/// Returns what `cut` leaves of the file, which is rewritten if that is less.
-fn shorten(path: &Path, cut: impl FnOnce(&mut Vec<u8>)) -> io::Result<Vec<u8>> {
-    let mut file = open(path)?;
-    let mut bytes = Vec::new();
-    let length = file.read_to_end(&mut bytes)?;
-    cut(&mut bytes);
-    if bytes.len() < length {
-        // In this order it needs no room, so a full disk loses no entry.
-        file.write_all_at(&bytes, 0)?;
-        file.set_len(bytes.len() as u64)?;
-    }
-    Ok(bytes)
+/// Writing before cutting needs no room, so a full disk loses no entry.
+fn shorten(file: &File, kept: &[u8]) -> io::Result<()> {
+    file.write_all_at(kept, 0)?;
+    file.set_len(kept.len() as u64)
 }
 
 #[cfg(test)]

@@ -1,7 +1,9 @@
 //! The JSON that scripts read: `--json` lines, lists and exports.
 
 use jiff::Timestamp;
-use mm_proto::v1::{Action, Activity, Event, Question, Session, Undone, Usage, event::Kind};
+use mm_proto::v1::{
+    Action, Activity, Event, Question, Session, ToolCall, Undone, Usage, event::Kind,
+};
 use serde_json::{Value, json};
 
 use crate::item::Item;
@@ -88,141 +90,129 @@ pub fn session(session: &Session) -> Value {
 pub fn event(event: &Event) -> Vec<Value> {
     let mut bodies: Vec<_> = event.kind.iter().map(body).collect();
     if let Some(Kind::Answer(answer)) = &event.kind {
-        bodies.push(("usage", usage(&answer.usage.unwrap_or_default())));
+        bodies.push(usage(&answer.usage.unwrap_or_default()));
     }
-    let objects = bodies.into_iter().map(|(kind, body)| {
-        let time = time(event.time_ms).to_string();
-        let head = json!({"type": kind, "number": event.number, "turn": event.turn, "time": time});
-        merge(head, body)
-    });
-    objects.collect()
+    let (number, turn, time) = (event.number, event.turn, time(event.time_ms).to_string());
+    let head = || json!({"type": null, "number": number, "turn": turn, "time": time});
+    bodies.into_iter().map(|it| merge(head(), it)).collect()
 }
 
-/// The fields of one object, then those of another.
-pub fn merge(mut first: Value, second: Value) -> Value {
+/// What a command reports of the event that it wrote.
+pub fn result(kind: &Kind) -> Value {
+    let mut fields = body(kind);
+    fields.as_object_mut().map(|it| it.shift_remove("type"));
+    fields
+}
+
+/// The fields of one object, then those of another. A key that both have keeps its first place.
+fn merge(mut first: Value, second: Value) -> Value {
     if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
         first.extend(second);
     }
     first
 }
 
-pub fn body(kind: &Kind) -> (&'static str, Value) {
+fn body(kind: &Kind) -> Value {
     match kind {
-        Kind::Configured(it) => (
-            "configured",
-            json!({
-                "profile": it.profile,
-                "provider": it.provider,
-                "base_url": it.base_url,
-                "model": it.model,
-                "tools": it.tools,
-            }),
+        Kind::Configured(it) => json!({
+            "type": "configured",
+            "profile": it.profile,
+            "provider": it.provider,
+            "base_url": it.base_url,
+            "model": it.model,
+            "tools": it.tools,
+        }),
+        Kind::Queued(it) => merge(question(&it.question), json!({"type": "queued"})),
+        Kind::Asked(it) => merge(
+            question(&it.question),
+            json!({"type": "asked", "mode": word(it.mode().as_str_name())}),
         ),
-        Kind::Queued(it) => ("queued", question(it.question.as_ref())),
-        Kind::Asked(it) => {
-            let mode = json!({"mode": word(it.mode().as_str_name())});
-            ("asked", merge(question(it.question.as_ref()), mode))
-        }
-        Kind::Answer(it) => {
-            let calls = it.calls.iter().map(|call| {
-                let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-                json!({"id": call.id, "name": call.name, "arguments": arguments})
-            });
-            (
-                "answer",
-                json!({
-                    "text": it.text,
-                    "reasoning": it.reasoning,
-                    "calls": calls.collect::<Value>(),
-                    "end": word(it.end().as_str_name()),
-                }),
-            )
-        }
-        Kind::ApprovalAsked(it) => {
-            let why = json!({"reason": it.reason, "rules": it.rules});
-            ("approval_asked", merge(action(it.action.as_ref()), why))
-        }
-        Kind::ApprovalAnswered(it) => (
-            "approval_answered",
-            json!({
-                "approval": it.approval,
-                "decision": word(it.decision().as_str_name()),
-                "reason": it.reason,
-                "client": it.client_name,
-            }),
+        Kind::Answer(it) => json!({
+            "type": "answer",
+            "text": it.text,
+            "reasoning": it.reasoning,
+            "calls": it.calls.iter().map(call).collect::<Value>(),
+            "end": word(it.end().as_str_name()),
+        }),
+        Kind::ApprovalAsked(it) => merge(
+            action(&it.action),
+            json!({"type": "approval_asked", "reason": it.reason, "rules": it.rules}),
         ),
-        Kind::ToolStarted(it) => {
-            let count = json!({"count": it.count, "limit": it.limit});
-            ("tool_started", merge(action(it.action.as_ref()), count))
-        }
+        Kind::ApprovalAnswered(it) => json!({
+            "type": "approval_answered",
+            "approval": it.approval,
+            "decision": word(it.decision().as_str_name()),
+            "reason": it.reason,
+            "client": it.client_name,
+        }),
+        Kind::ToolStarted(it) => merge(
+            action(&it.action),
+            json!({"type": "tool_started", "count": it.count, "limit": it.limit}),
+        ),
         Kind::ToolFinished(it) => {
-            let result = json!({"status": word(it.status().as_str_name()), "output": it.output});
-            ("tool_finished", merge(action(it.action.as_ref()), result))
+            let status = word(it.status().as_str_name());
+            let result = json!({"type": "tool_finished", "status": status, "output": it.output});
+            merge(action(&it.action), result)
         }
-        Kind::TurnEnded(it) => (
-            "turn_ended",
-            json!({
-                "outcome": word(it.outcome().as_str_name()),
-                "message": it.message,
-                "denied_calls": it.denied_calls,
-            }),
-        ),
-        Kind::Notice(it) => (
-            "notice",
-            json!({
-                "severity": word(it.severity().as_str_name()),
-                "text": it.text,
-            }),
-        ),
-        Kind::Compacted(it) => (
-            "compacted",
-            json!({
-                "method": word(it.method().as_str_name()),
-                "summary": it.summary,
-                "tokens_before": it.tokens_before,
-                "tokens_after": it.tokens_after,
-                "background": it.background,
-            }),
-        ),
-        Kind::CommandRan(it) => (
-            "command_ran",
-            json!({
-                "asker": it.asker,
-                "command": it.command,
-                "output": it.output,
-                "failed": it.failed,
-            }),
-        ),
-        Kind::Undone(it) => ("undone", merge(json!({"undone_turn": it.turn}), files(it))),
-        Kind::Redone(it) => ("redone", merge(json!({"redone_turn": it.turn}), files(it))),
+        Kind::TurnEnded(it) => json!({
+            "type": "turn_ended",
+            "outcome": word(it.outcome().as_str_name()),
+            "message": it.message,
+            "denied_calls": it.denied_calls,
+        }),
+        Kind::Notice(it) => json!({
+            "type": "notice",
+            "severity": word(it.severity().as_str_name()),
+            "text": it.text,
+        }),
+        Kind::Compacted(it) => json!({
+            "type": "compacted",
+            "method": word(it.method().as_str_name()),
+            "summary": it.summary,
+            "tokens_before": it.tokens_before,
+            "tokens_after": it.tokens_after,
+            "background": it.background,
+        }),
+        Kind::CommandRan(it) => json!({
+            "type": "command_ran",
+            "asker": it.asker,
+            "command": it.command,
+            "output": it.output,
+            "failed": it.failed,
+        }),
+        Kind::Undone(it) => merge(json!({"type": "undone", "undone_turn": it.turn}), files(it)),
+        Kind::Redone(it) => merge(json!({"type": "redone", "redone_turn": it.turn}), files(it)),
     }
+}
+
+fn call(it: &ToolCall) -> Value {
+    let arguments: Value = serde_json::from_str(&it.arguments).unwrap_or_default();
+    json!({"id": it.id, "name": it.name, "arguments": arguments})
 }
 
 fn files(it: &Undone) -> Value {
     json!({"restored": it.restored, "deleted": it.deleted, "kept": it.kept, "notes": it.notes})
 }
 
-fn question(question: Option<&Question>) -> Value {
-    question.map_or(
-        json!({}),
-        |it| json!({"asker": it.asker, "text": it.text, "attachments": it.attachments}),
-    )
+fn question(question: &Option<Question>) -> Value {
+    let it = question.clone().unwrap_or_default();
+    json!({"asker": it.asker, "text": it.text, "attachments": it.attachments})
 }
 
-fn action(action: Option<&Action>) -> Value {
-    action.map_or(json!({}), |it| {
-        json!({
-            "call_id": it.call_id,
-            "tool": it.tool,
-            "subject": it.subject,
-            "path": it.path,
-            "diff": it.diff,
-        })
+fn action(action: &Option<Action>) -> Value {
+    let it = action.clone().unwrap_or_default();
+    json!({
+        "call_id": it.call_id,
+        "tool": it.tool,
+        "subject": it.subject,
+        "path": it.path,
+        "diff": it.diff,
     })
 }
 
 fn usage(usage: &Usage) -> Value {
     json!({
+        "type": "usage",
         "prompt_tokens": usage.prompt_tokens,
         "cached_tokens": usage.cached_tokens,
         "completion_tokens": usage.completion_tokens,

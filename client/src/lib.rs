@@ -35,7 +35,7 @@ pub mod parsers {
 }
 
 pub fn main() -> ExitCode {
-    run(args::parse()).unwrap_or_else(exit::report).into()
+    ExitCode::from(run(args::parse()).unwrap_or_else(exit::report) as u8)
 }
 
 fn run(args: Args) -> anyhow::Result<Exit> {

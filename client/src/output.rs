@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{
     json::escape_controls,
-    render::{BOLD, Output, PLAIN, layout, paint::Size, safe},
+    render::{BOLD, Output, PLAIN, layout, paint::Size, print, safe},
 };
 
 /// A remark on stderr, for people.
@@ -29,9 +29,7 @@ pub fn json(value: &Value) -> Result<()> {
 }
 
 pub fn exact(bytes: impl AsRef<[u8]>) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(bytes.as_ref())?;
-    Ok(stdout.flush()?)
+    Ok(print(bytes)?)
 }
 
 /// Aligned columns, of which a terminal shows as much as fits.

@@ -8,12 +8,13 @@ mod updates;
 use std::{collections::HashMap, path::Path};
 
 use agent_client_protocol::{
-    Agent, Error, Stdio, on_receive_notification, on_receive_request, schema::ProtocolVersion,
-    v1::schema as acp,
+    Agent, Error, Responder, Stdio, V1, on_receive_notification, on_receive_request,
+    schema::ProtocolVersion, v1::schema as acp,
 };
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use self::{
@@ -38,76 +39,10 @@ pub async fn serve(mut daemon: Daemon) -> Result<()> {
         daemon: Mutex::new(daemon),
         relays: Mutex::default(),
     };
-    // A handler holds up every later message, so whatever takes long goes to a `Relay`.
     Agent
         .v1()
         .on_receive_request(
-            async |request: acp::InitializeRequest, responder, _| {
-                responder.respond(bridge.initialize(request))
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::NewSessionRequest, responder, editor| {
-                let opened = bridge.open(None, &request.cwd, request.mcp_servers, editor);
-                let (relay, modes) = match opened.await {
-                    Ok(opened) => opened,
-                    Err(error) => return responder.respond_with_error(failure(error)),
-                };
-                responder.respond(acp::NewSessionResponse::new(relay.id.clone()).modes(modes))?;
-                bridge.start(relay);
-                Ok(())
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::LoadSessionRequest, responder, editor| {
-                let (id, servers) = (Some(request.session_id), request.mcp_servers);
-                let (relay, modes) = match bridge.open(id, &request.cwd, servers, editor).await {
-                    Ok(opened) => opened,
-                    Err(error) => return responder.respond_with_error(failure(error)),
-                };
-                responder.respond(acp::LoadSessionResponse::new().modes(modes))?;
-                bridge.start(relay);
-                Ok(())
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::ListSessionsRequest, responder, _| {
-                responder.respond_with_result(bridge.list(request).await.map_err(failure))
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::SetSessionModeRequest, responder, _| {
-                responder.respond_with_result(bridge.set_mode(&request).map_err(failure))
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::PromptRequest, responder, _| {
-                let relay = match bridge.relay(&request.session_id) {
-                    Ok(relay) => relay,
-                    Err(error) => return responder.respond_with_error(failure(error)),
-                };
-                let prompt = EditorRequest::Prompt(request.prompt, responder.into());
-                relay.send(prompt).map_err(|_| Error::internal_error())
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::CloseSessionRequest, responder, _| {
-                bridge.relays.lock().remove(&request.session_id);
-                responder.respond(acp::CloseSessionResponse::new())
-            },
-            on_receive_request!(),
-        )
-        .on_receive_request(
-            async |request: acp::DeleteSessionRequest, responder, _| {
-                responder
-                    .respond_with_result(bridge.delete(&request.session_id).await.map_err(failure))
-            },
+            async |request, responder, editor| bridge.answer(request, responder, editor).await,
             on_receive_request!(),
         )
         .on_receive_notification(
@@ -131,6 +66,45 @@ struct Bridge {
 }
 
 impl Bridge {
+    /// This holds up every later message, so whatever takes long goes to a [`Relay`].
+    async fn answer(
+        &self,
+        request: acp::ClientRequest,
+        responder: Responder<Value, V1>,
+        editor: EditorConnection,
+    ) -> Result<(), Error> {
+        use acp::ClientRequest::*;
+        let reply = match request {
+            InitializeRequest(it) => Ok(json!(self.initialize(it))),
+            NewSessionRequest(it) => {
+                let opened = self.open(None, &it.cwd, it.mcp_servers, editor).await;
+                opened.map(|(id, modes)| json!(acp::NewSessionResponse::new(id).modes(modes)))
+            }
+            LoadSessionRequest(it) => {
+                let opened = self
+                    .open(Some(it.session_id), &it.cwd, it.mcp_servers, editor)
+                    .await;
+                opened.map(|(_, modes)| json!(acp::LoadSessionResponse::new().modes(modes)))
+            }
+            ListSessionsRequest(it) => self.list(it).await.map(|list| json!(list)),
+            SetSessionModeRequest(it) => self.set_mode(&it).map(|()| json!({})),
+            CloseSessionRequest(it) => {
+                self.relays.lock().remove(&it.session_id);
+                Ok(json!({}))
+            }
+            DeleteSessionRequest(it) => self.delete(&it.session_id).await.map(|()| json!({})),
+            PromptRequest(it) => match self.relay(&it.session_id) {
+                Ok(relay) => {
+                    let prompt = EditorRequest::Prompt(it.prompt, responder.cast().into());
+                    return relay.send(prompt).map_err(|_| Error::internal_error());
+                }
+                Err(error) => Err(error),
+            },
+            _ => return responder.respond_with_error(Error::method_not_found()),
+        };
+        responder.respond_with_result(reply.map_err(failure))
+    }
+
     /// An editor outlives daemons, so each request makes sure of one.
     async fn daemon(&self) -> Result<Daemon> {
         let daemon = self.daemon.lock().clone();
@@ -171,7 +145,7 @@ impl Bridge {
         directory: &Path,
         servers: Vec<acp::McpServer>,
         editor: EditorConnection,
-    ) -> Result<(Relay, acp::SessionModeState)> {
+    ) -> Result<(acp::SessionId, acp::SessionModeState)> {
         let daemon = self.daemon().await?.within(directory)?;
         let name = match &id {
             Some(id) => SessionHandle::new(&daemon, &id.0).get().await?.id,
@@ -182,18 +156,15 @@ impl Bridge {
         let opened = open(&daemon, &name, &servers, Undecided::Fail).await?;
         let modes = modes(opened.mode);
         let id = id.unwrap_or_else(|| opened.session.id.clone().into());
-        let mut relay = Relay::new(&daemon, opened, servers, id, editor);
+        let mut relay = Relay::new(&daemon, opened, servers, id.clone(), editor);
         if !name.is_empty() {
             relay.catch_up().await?;
         }
-        Ok((relay, modes))
-    }
-
-    /// The editor must have had the reply that names the session.
-    fn start(&self, relay: Relay) {
         let (sender, requests) = mpsc::unbounded_channel();
-        self.relays.lock().insert(relay.id.clone(), sender);
+        self.relays.lock().insert(id.clone(), sender);
+        // The runtime has one thread, so the reply that names the session goes out before any update.
         tokio::spawn(relay.run(requests));
+        Ok((id, modes))
     }
 
     async fn list(&self, request: acp::ListSessionsRequest) -> Result<acp::ListSessionsResponse> {
@@ -214,22 +185,17 @@ impl Bridge {
         Ok(acp::ListSessionsResponse::new(sessions.collect()))
     }
 
-    fn set_mode(
-        &self,
-        request: &acp::SetSessionModeRequest,
-    ) -> Result<acp::SetSessionModeResponse> {
+    fn set_mode(&self, request: &acp::SetSessionModeRequest) -> Result<()> {
         let mode = ModeArg::from_str(&request.mode_id.0, true).map_err(UsageError)?;
         let relay = self.relay(&request.session_id)?;
         let sent = relay.send(EditorRequest::SetMode(mode)).ok();
-        sent.context("the session has closed")?;
-        Ok(acp::SetSessionModeResponse::new())
+        sent.context("the session has closed")
     }
 
-    async fn delete(&self, id: &acp::SessionId) -> Result<acp::DeleteSessionResponse> {
+    async fn delete(&self, id: &acp::SessionId) -> Result<()> {
         self.relays.lock().remove(id);
         let daemon = self.daemon().await?;
-        SessionHandle::new(&daemon, &id.0).forget().await?;
-        Ok(acp::DeleteSessionResponse::new())
+        SessionHandle::new(&daemon, &id.0).forget().await
     }
 }
 

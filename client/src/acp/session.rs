@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::{
     request::{self, EditorConnection, failure},
-    updates::{self, Updates},
+    updates::{self, EditorUpdates},
 };
 use crate::{
     args::ModeArg,
@@ -35,18 +35,19 @@ pub enum EditorRequest {
 
 pub struct Relay {
     /// What the editor calls the session, which may be its name.
-    pub id: acp::SessionId,
+    id: acp::SessionId,
     /// The editor's prompts are answered when their turns end.
     client: SessionClient<PromptReply>,
     editor: EditorConnection,
     warnings: Vec<String>,
     /// The editor's MCP servers, which a daemon holds in memory only.
     mcp_servers: Vec<McpServer>,
-    updates: Updates,
+    updates: EditorUpdates,
     last_answer: AnswerEnd,
     commands: FuturesUnordered<BoxFuture<'static, (PromptReply, Result<Shown>)>>,
     commands_cancelled: bool,
-    /// Dropping it withdraws the request. It is sent at the first poll, so never in a replay.
+    /// The editor's answer to an approval. The request goes out at the first poll, so never in a
+    /// replay, and dropping the future withdraws it.
     permission: Fuse<BoxFuture<'static, Result<acp::RequestPermissionResponse, Error>>>,
 }
 
@@ -67,7 +68,7 @@ impl Relay {
             editor,
             warnings: opened.warnings,
             mcp_servers,
-            updates: Updates::default(),
+            updates: EditorUpdates::default(),
             last_answer: AnswerEnd::Complete,
             commands: FuturesUnordered::new(),
             commands_cancelled: false,
@@ -214,14 +215,10 @@ impl Relay {
     }
 
     async fn cancel_own(&mut self) -> Result<()> {
-        for reply in self
-            .client
-            .cancel_own()
-            .await
-            .iter()
-            .flat_map(|turn| self.client.own.remove(turn))
-        {
-            respond(reply, Ok(acp::StopReason::Cancelled))?;
+        for turn in self.client.cancel_own().await {
+            if let Some(reply) = self.client.own.remove(&turn) {
+                respond(reply, Ok(acp::StopReason::Cancelled))?;
+            }
         }
         Ok(())
     }

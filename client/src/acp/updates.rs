@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Updates {
+pub struct EditorUpdates {
     /// The calls that have been announced and have not finished, by the model's id.
     calls: HashMap<String, AnnouncedCall>,
     title: String,
@@ -29,7 +29,7 @@ struct AnnouncedCall {
     output: String,
 }
 
-impl Updates {
+impl EditorUpdates {
     pub fn of(&mut self, item: &Item) -> Vec<SessionUpdate> {
         let mut updates = Vec::new();
         match item {

@@ -7,5 +7,5 @@ mod state;
 
 pub use self::{
     pending::Lane,
-    state::{Chat, Effect, Then, then},
+    state::{Chat, Effect, Picker, Then, then},
 };

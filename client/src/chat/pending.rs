@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::Futures
 pub enum Lane {
     Urgent,
     Question,
-    /// The user sees its label, and may stop it.
+    /// A slash or shell command, with the label that the user sees. Ctrl+C stops it.
     Command(String),
     /// A command that ends in another session.
     Move,

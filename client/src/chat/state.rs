@@ -16,7 +16,8 @@ use crate::{
     daemon::{Daemon, explain},
     item::Item,
     render::{
-        menu::{Choice, Picker},
+        menu::{Choice, Menu},
+        safe,
         transcript::Transcript,
     },
     session::{Connection, Replay, SessionClient, SessionHandle, Update, open::Opened},
@@ -37,6 +38,12 @@ pub fn then(apply: impl FnOnce(&mut Chat) + 'static) -> Then {
 /// Acts on a line that the user has entered.
 type LineHandler = fn(&mut Chat, &str);
 
+/// A question for the user, with a list of answers.
+pub struct Picker {
+    pub title: String,
+    pub menu: Menu<Then>,
+}
+
 /// Something that only the front end can do.
 pub enum Effect {
     Ring,
@@ -44,13 +51,13 @@ pub enum Effect {
     GiveBack(String),
     /// Put this text in place of the draft.
     Recall(String),
-    Pick(Picker<Then>),
+    Pick(Picker),
     Copy(String),
     Quit,
 }
 
 pub struct Chat {
-    /// It keeps each question's text, to give it back if the question is never asked.
+    /// The client keeps each question's text, to give it back if the question is never asked.
     pub client: SessionClient<String>,
     /// Whether a person is there to answer approvals.
     pub attended: bool,
@@ -66,7 +73,7 @@ pub struct Chat {
     pub failed: bool,
     /// The name that the daemon made up for a session that this client started.
     made_up_name: Option<String>,
-    /// Shown below the replay, where they are seen.
+    /// Warnings from opening the session. They are shown below the replay, where the user looks.
     warnings: Vec<String>,
     /// Lines that wait for a move to another session.
     typed_ahead: VecDeque<(String, LineHandler)>,
@@ -143,7 +150,7 @@ impl Chat {
     }
 
     pub fn say(&mut self, text: &str) {
-        self.transcript.notice(Severity::Info, text);
+        self.transcript.say(text);
     }
 
     pub fn complain(&mut self, text: &str) {
@@ -152,7 +159,8 @@ impl Chat {
     }
 
     pub fn offer(&mut self, title: &str, choices: impl IntoIterator<Item = Choice<Then>>) {
-        self.effects.push(Effect::Pick(Picker::new(title, choices)));
+        let (title, menu) = (safe::line(title), Menu::from_iter(choices));
+        self.effects.push(Effect::Pick(Picker { title, menu }));
     }
 
     /// Starts a call. What it returns is applied to the chat, and an error is shown.
@@ -378,7 +386,7 @@ fn follow(daemon: &Daemon, opened: &Opened, attended: bool) -> SessionClient<Str
         false => Replay::After(opened.session.last_event),
     };
     let mut client = SessionClient::new(handle, opened.session.clone(), replay);
-    // The user is there to say whether they still want them.
+    // At the prompt, the user says whether a held question is still wanted.
     client.confirms_held = false;
     client
 }

@@ -79,7 +79,7 @@ impl Context {
 
     fn report_event(&self, kind: Kind) -> Result<()> {
         if self.json {
-            return output::json(&json::body(&kind).1);
+            return output::json(&json::result(&kind));
         }
         let event = Event {
             kind: Some(kind),

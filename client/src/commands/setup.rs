@@ -86,16 +86,11 @@ fn lines(finding: &DiagnoseResponse, columns: usize) -> Vec<Line> {
         Severity::Warning => Margin::hanging("! ", WARNING),
         Severity::Info | Severity::Unspecified => Margin::hanging("✓ ", GOOD),
     };
-    margin.hang(Span::styled(
-        format!("{:11} ", safe::line(&finding.topic)),
-        BOLD,
-    ));
+    let (topic, source) = (safe::line(&finding.topic), safe::line(&finding.source));
+    margin.hang(Span::styled(format!("{topic:11} "), BOLD));
     let mut spans = vec![Span::raw(safe::line(&finding.text))];
-    if !finding.source.is_empty() {
-        spans.push(Span::styled(
-            format!(" ({})", safe::line(&finding.source)),
-            QUIET,
-        ));
+    if !source.is_empty() {
+        spans.push(Span::styled(format!(" ({source})"), QUIET));
     }
     margin.wrap(spans, columns, Break::Words)
 }

@@ -35,7 +35,7 @@ use super::errors::is_disconnection;
 
 /// While a call waits, the daemon is asked for a sign of life this often.
 const TICK: Duration = Duration::from_secs(1);
-/// How many ticks that may take. In a slow tunnel it can wait behind a large question.
+/// How many ticks a sign of life may take. In a slow tunnel it can wait behind a large question.
 const LOCAL_TICKS: u32 = 7;
 const REMOTE_TICKS: u32 = 60;
 
@@ -176,8 +176,8 @@ impl Service<http::Request<Body>> for Link {
 
 impl Dialler {
     /// A daemon listens elsewhere if it was started under other XDG variables, or if the usual path
-    /// is too long for a socket, and its lock says where. That one is no stand-in for a remote
-    /// daemon: it would run tools on the wrong machine.
+    /// is too long for a socket, and its lock says where. A local daemon is no stand-in for a
+    /// remote one: it would run tools on the wrong machine.
     async fn dial(&self) -> io::Result<UnixStream> {
         let absence = match connect(&self.paths.socket).await {
             result if self.remote.load(Relaxed) => return result,

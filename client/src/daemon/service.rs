@@ -47,11 +47,8 @@ impl Manager {
         } else if cfg!(target_os = "macos") {
             (!is_set("XDG_DATA_HOME")).then_some(Self::Launchd)
         } else {
-            let runtime = env::var_os("XDG_RUNTIME_DIR")?;
-            Path::new(&runtime)
-                .join("systemd")
-                .is_dir()
-                .then_some(Self::Systemd)
+            let units = Path::new(&env::var_os("XDG_RUNTIME_DIR")?).join("systemd");
+            units.is_dir().then_some(Self::Systemd)
         }
     }
 

@@ -37,9 +37,7 @@ fn pipe(command: &[&str], text: &str) -> io::Result<bool> {
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()?;
-    let written = child
-        .stdin
-        .take()
-        .is_some_and(|mut stdin| stdin.write_all(text.as_bytes()).is_ok());
+    let stdin = child.stdin.take();
+    let written = stdin.is_some_and(|mut stdin| stdin.write_all(text.as_bytes()).is_ok());
     Ok(child.wait()?.success() && written)
 }

@@ -141,6 +141,6 @@ mod tests {
 
     #[test]
     fn a_whole_name_beats_a_longer_one() {
-        assert_eq!(commands("mode", &[]).selected().unwrap().text, "/mode ");
+        assert_eq!(commands("mode", &[]).pick().unwrap().text, "/mode ");
     }
 }

@@ -54,14 +54,8 @@ impl Editor {
     pub fn word(&self) -> (&str, bool) {
         let DataCursor(row, column) = self.0.cursor();
         let line = &self.0.lines()[row];
-        let end = line
-            .char_indices()
-            .nth(column)
-            .map_or(line.len(), |(at, _)| at);
-        let word = line[..end]
-            .rsplit(char::is_whitespace)
-            .next()
-            .unwrap_or_default();
+        let end: usize = line.chars().take(column).map(char::len_utf8).sum();
+        let word = line[..end].rsplit(char::is_whitespace).next().unwrap_or("");
         (word, row == 0 && word.len() == end)
     }
 
@@ -120,31 +114,18 @@ impl Editor {
             }
             text.trim_end().to_owned()
         };
-        let lines = buffer
-            .content
-            .chunks(area.width.into())
-            .take(used)
-            .map(row)
-            .collect();
+        let cells = buffer.content.chunks(area.width.into());
+        let lines = cells.take(used).map(row).collect();
         let cursor = self.0.screen_cursor();
-        (
-            lines,
-            Cursor {
-                row: cursor.row.saturating_sub(top).min(used - 1),
-                column: cursor.col,
-            },
-        )
+        let (row, column) = (cursor.row.saturating_sub(top).min(used - 1), cursor.col);
+        (lines, Cursor { row, column })
     }
 }
 
 /// Terminals paste a line break as a carriage return.
 fn clean(text: &str) -> String {
-    safe::text(
-        &text
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .replace('\r', "\n"),
-    )
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    safe::text(&text.replace('\r', "\n"))
 }
 
 #[cfg(test)]

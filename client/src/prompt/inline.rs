@@ -10,18 +10,15 @@ use tokio::{
     time::Instant,
 };
 
-use super::{
-    clipboard,
-    state::Prompt,
-    status,
-    terminal::{self, Terminal},
-};
+use super::{clipboard, state::Prompt, status, terminal::Terminal};
 use crate::{
     chat::{Chat, Effect},
     exit::Exit,
     render::{
-        ACCENT, Line, PLAIN, QUIET, Span, WARNING, layout,
+        ACCENT, BOLD, Line, PLAIN, QUIET, Span, WARNING,
+        layout::{self, Margin},
         paint::{Cursor, Ink, Size},
+        print,
     },
     session::Connection,
     timer::at,
@@ -107,15 +104,13 @@ impl Prompt {
     fn apply_effects(&mut self) -> Result<bool> {
         for effect in std::mem::take(&mut self.chat.effects) {
             match effect {
-                Effect::Ring => terminal::send("\x07")?,
+                Effect::Ring => print("\x07")?,
                 Effect::GiveBack(text) if self.editor.is_empty() => self.editor.set(&text),
-                Effect::GiveBack(text) => {
-                    self.editor.set(&format!("{text}\n{}", self.editor.text()));
-                }
+                Effect::GiveBack(text) => self.editor.set(&(text + "\n" + &self.editor.text())),
                 Effect::Recall(text) => self.recall(&text),
                 Effect::Pick(picker) => self.picker = Some(picker),
                 Effect::Copy(text) => {
-                    terminal::send(&clipboard::sequence(&text))?;
+                    print(clipboard::sequence(&text))?;
                     spawn_blocking(move || clipboard::offer_to_programs(&text));
                     self.chat.say("Sent the last answer to the clipboard.");
                 }
@@ -134,7 +129,6 @@ impl Prompt {
     fn draw(&mut self) -> Result<Option<Instant>> {
         let size = Terminal::size();
         self.chat.transcript.frame.columns = size.columns;
-        self.chat.transcript.answer_columns = size.columns;
         let finished = self.finished();
         let activity = status::activity(&self.chat, size.columns);
         let spin = Duration::from_millis(status::SPINNER_MS);
@@ -162,10 +156,10 @@ impl Prompt {
         let menu_rows = MENU_ROWS.min(rows / 3).max(1);
         let mut cursor = Cursor::default();
         let (input, below) = if let Some(picker) = &self.picker {
-            lines.extend(picker.heading(columns));
-            let mut text = Span::from(picker.query.clone());
+            lines.extend(Margin::default().text(&picker.title, BOLD, columns));
+            let mut text = Span::from(picker.menu.query.clone());
             cursor.column = text.width();
-            if picker.query.is_empty() {
+            if picker.menu.query.is_empty() {
                 text = Span::styled("type to filter · esc closes", QUIET);
             }
             let row = layout::clip(vec![Span::styled("┃ ", ACCENT), text], columns);

@@ -9,7 +9,7 @@ use crate::{
     chat::{Effect, then},
     daemon::explain,
     render::{
-        menu::{Choice, Menu, Picker},
+        menu::{Choice, Menu},
         safe,
     },
     slash,
@@ -187,7 +187,7 @@ impl Prompt {
     fn paste(&mut self, text: &str) {
         match (&mut self.picker, self.editor.check_size(text)) {
             (_, Err(error)) => self.chat.complain(&explain(error)),
-            (Some(picker), _) => picker.edit(|query| *query += &safe::line(text)),
+            (Some(picker), _) => picker.menu.edit(|query| *query += &safe::line(text)),
             (None, _) => {
                 (self.chosen, self.completions, self.hint) = (None, None, None);
                 self.editor.insert(text);
@@ -211,15 +211,15 @@ impl Prompt {
         };
         match (key.modifiers - KeyModifiers::SHIFT, key.code) {
             (_, KeyCode::Enter | KeyCode::Tab) => {
-                if let Some(picked) = self.picker.take().and_then(Picker::pick) {
+                if let Some(picked) = self.picker.take().and_then(|it| it.menu.pick()) {
                     picked(&mut self.chat);
                 }
             }
             (_, KeyCode::Esc) | (CTRL, KeyCode::Char('c' | 'd' | 'g')) => self.picker = None,
             (CTRL, KeyCode::Char('r')) => picker.menu.step(1),
-            (CTRL, KeyCode::Char('u' | 'w')) => picker.edit(String::clear),
-            (_, KeyCode::Backspace) => picker.edit(|query| _ = query.pop()),
-            (NONE, KeyCode::Char(c)) => picker.edit(|query| query.push(c)),
+            (CTRL, KeyCode::Char('u' | 'w')) => picker.menu.edit(String::clear),
+            (_, KeyCode::Backspace) => picker.menu.edit(|query| _ = query.pop()),
+            (NONE, KeyCode::Char(c)) => picker.menu.edit(|query| query.push(c)),
             _ => picker.menu.step(direction(key).unwrap_or(0)),
         }
     }

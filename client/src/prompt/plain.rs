@@ -9,18 +9,15 @@ use tokio::{
 };
 
 use crate::{
-    chat::{Chat, Effect, Then},
+    chat::{Chat, Effect, Picker},
     exit::Exit,
-    render::{
-        Line, Output,
-        menu::{self, Picker},
-    },
+    render::{Line, Output, menu},
     session::Connection,
     slash,
 };
 
 pub async fn run(mut chat: Chat) -> Result<Exit> {
-    let mut output = Output::plain(io::stdout());
+    let mut output = Output::plain_stdout();
     let mut lines = BufReader::new(stdin()).split(b'\n');
     let mut interrupts = signal(SignalKind::interrupt())?;
     let mut picker = None;
@@ -32,7 +29,7 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
                 Effect::Ring | Effect::GiveBack(_) | Effect::Recall(_) => {}
                 Effect::Pick(list) => {
                     chat.transcript.block(numbered(&list));
-                    picker = Some(list);
+                    picker = Some(list.menu);
                 }
                 Effect::Copy(_) => chat.complain("Copying needs a full terminal."),
                 Effect::Quit => break 'prompt Exit::Success,
@@ -91,9 +88,9 @@ fn next_cue(chat: &Chat, picking: bool) -> Option<String> {
     }
 }
 
-fn numbered(picker: &Picker<Then>) -> Vec<Line> {
+fn numbered(picker: &Picker) -> Vec<Line> {
     let mut lines = vec![picker.title.clone().into()];
-    for (number, choice) in (1..).zip(&picker.choices) {
+    for (number, choice) in (1..).zip(&picker.menu.choices) {
         let row = format!("{number:3}  {}  {}", choice.label, choice.detail);
         lines.push(row.trim_end().to_owned().into());
     }

@@ -15,12 +15,9 @@ use super::{
     terminal::Terminal,
 };
 use crate::{
-    chat::{Chat, Then},
+    chat::{Chat, Picker},
     history::{self, History},
-    render::{
-        menu::{Menu, Picker},
-        paint::Ink,
-    },
+    render::{menu::Menu, paint::Ink},
 };
 
 /// After this long without a key, the server may read the draft.
@@ -34,7 +31,7 @@ pub struct Prompt {
     /// Entries that wait to learn which session they belong to.
     pub unsaved: Vec<String>,
     /// A list that has the keyboard.
-    pub picker: Option<Picker<Then>>,
+    pub picker: Option<Picker>,
     pub completions: Option<Menu<Completion>>,
     /// The answer that the arrow keys have chosen, with the number of its approval.
     pub chosen: Option<(u64, Decision)>,
@@ -138,6 +135,6 @@ impl Prompt {
             let name = word.strip_prefix('/').filter(|_| first);
             name.map(|name| complete::commands(name, &self.chat.custom_commands))
         };
-        self.completions = menu.filter(|menu| menu.selected().is_some());
+        self.completions = menu.filter(|menu| !menu.choices.is_empty());
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     chat::Chat,
     render::{
         ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING,
-        layout::{self, Break, Margin},
+        layout::{self, Margin},
         safe,
         usage::{count, duration, plural, seconds_since, share, time_left},
     },
@@ -145,7 +145,7 @@ pub fn approval(approval: &Approval, chosen: Option<Decision>, columns: usize) -
             (" ", PLAIN)
         };
         let margin = Margin::hanging(format!("  {mark} {key}  "), ACCENT.bold());
-        lines.extend(margin.text(&text, style, columns, Break::Words));
+        lines.extend(margin.text(&text, style, columns));
     }
     lines
 }

@@ -22,6 +22,7 @@ use super::editor::Editor;
 use crate::render::{
     Line,
     paint::{Cursor, Ink, Painter, Size},
+    print,
 };
 
 /// Whether the terminal is ours. A panic hook can reach nothing but a static.
@@ -71,7 +72,7 @@ impl Terminal {
     /// Prints the last lines, and erases the live area.
     pub fn leave(&mut self, finished: &[Line]) -> io::Result<()> {
         self.events = None;
-        let erased = send(&self.painter.frame(finished, Vec::new(), None, Self::size()));
+        let erased = print(self.painter.frame(finished, Vec::new(), None, Self::size()));
         restore();
         erased
     }
@@ -97,12 +98,12 @@ impl Terminal {
             return Ok(());
         }
         self.shown = next;
-        send(&self.painter.frame(finished, live, Some(cursor), size))
+        print(self.painter.frame(finished, live, Some(cursor), size))
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
         (self.painter, self.shown) = (Painter::new(self.painter.ink), None);
-        send("\x1b[H\x1b[2J")
+        print("\x1b[H\x1b[2J")
     }
 
     /// Stops as ctrl+z would outside raw mode, and returns when the shell resumes us.
@@ -114,14 +115,8 @@ impl Terminal {
 
     /// Lets the user change `draft` in their editor.
     pub async fn edit(&mut self, draft: &str) -> Result<String> {
-        let set = |name| {
-            env::var(name)
-                .ok()
-                .filter(|value: &String| !value.trim().is_empty())
-        };
-        let editor = set("VISUAL")
-            .or_else(|| set("EDITOR"))
-            .unwrap_or_else(|| "vi".into());
+        let set = |name| env::var(name).ok().filter(|it| !it.trim().is_empty());
+        let editor = set("VISUAL").or(set("EDITOR")).unwrap_or("vi".into());
         let mut file = tempfile::Builder::new()
             .prefix("mm-")
             .suffix(".md")
@@ -130,12 +125,8 @@ impl Terminal {
         self.leave(&[])?;
         // The variable may hold arguments, as in `code --wait`.
         let mut shell = tokio::process::Command::new("sh");
-        shell
-            .arg("-c")
-            .arg(format!("{editor} \"$1\""))
-            .arg("sh")
-            .arg(file.path());
-        let status = shell.status().await;
+        shell.args(["-c", &format!("{editor} \"$1\""), "sh"]);
+        let status = shell.arg(file.path()).status().await;
         self.enter()?;
         ensure!(
             status?.success(),
@@ -155,12 +146,6 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         restore();
     }
-}
-
-pub fn send(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes())?;
-    stdout.flush()
 }
 
 fn restore() {

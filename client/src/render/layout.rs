@@ -1,6 +1,6 @@
 //! Fits styled text into a number of columns.
 
-use ratatui::style::Style;
+use ratatui::{style::Style, text::StyledGrapheme as Glyph};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
@@ -11,37 +11,18 @@ pub const UNLIMITED: usize = usize::MAX;
 
 pub const TAB: &str = "    ";
 
-/// One character as the terminal draws it.
-#[derive(Clone, Copy)]
-struct Glyph<'a> {
-    text: &'a str,
-    style: Style,
-    width: usize,
-}
-
+/// The characters as the terminal draws them.
 fn glyphs(spans: &[Span]) -> impl Iterator<Item = Glyph<'_>> {
     spans.iter().flat_map(|span| {
-        span.content.graphemes(true).map(|text| {
-            let text = if text == "\t" { TAB } else { text };
-            Glyph {
-                text,
-                style: span.style,
-                width: text.width(),
-            }
-        })
+        let texts = span.content.graphemes(true);
+        texts.map(|text| Glyph::new(if text == "\t" { TAB } else { text }, span.style))
     })
 }
 
 fn join(glyphs: &[Glyph]) -> Vec<Span> {
-    let span = |run: &[Glyph]| {
-        Span::styled(
-            run.iter().map(|glyph| glyph.text).collect::<String>(),
-            run[0].style,
-        )
-    };
-    glyphs
-        .chunk_by(|a, b| a.style == b.style)
-        .map(span)
+    let text = |run: &[Glyph]| String::from_iter(run.iter().map(|glyph| glyph.symbol));
+    let runs = glyphs.chunk_by(|a, b| a.style == b.style);
+    runs.map(|run| Span::styled(text(run), run[0].style))
         .collect()
 }
 
@@ -67,16 +48,16 @@ pub fn rows(spans: Vec<Span>, columns: usize, at: Break) -> Vec<Vec<Span>> {
     let mut row: Vec<Glyph> = Vec::new();
     let mut used = 0;
     for glyph in glyphs(&spans) {
+        used += glyph.symbol.width();
         row.push(glyph);
-        used += glyph.width;
         while used > columns && row.len() > 1 {
-            let space = row.iter().rposition(|glyph| glyph.text == " ");
+            let space = row.iter().rposition(|glyph| glyph.symbol == " ");
             let (end, next) = match space {
                 Some(space) if at == Break::Words && space > 0 => (space, space + 1),
                 _ => (row.len() - 1, row.len() - 1),
             };
             rows.push(join(&row[..end]));
-            used -= row.drain(..next).map(|glyph| glyph.width).sum::<usize>();
+            used -= row.drain(..next).map(|it| it.symbol.width()).sum::<usize>();
         }
     }
     rows.push(join(&row));
@@ -132,11 +113,13 @@ impl Margin {
         rows.into_iter().map(|row| self.line(row)).collect()
     }
 
-    /// Wraps each line of an already filtered `text`.
-    pub fn text(mut self, text: &str, style: Style, columns: usize, at: Break) -> Vec<Line> {
-        text.lines()
-            .flat_map(|line| self.wrap(vec![Span::styled(line.to_owned(), style)], columns, at))
-            .collect()
+    /// Wraps each line of an already filtered `text` between words.
+    pub fn text(mut self, text: &str, style: Style, columns: usize) -> Vec<Line> {
+        let spans = text
+            .lines()
+            .map(|line| Span::styled(line.to_owned(), style));
+        let wrap = |span| self.wrap(vec![span], columns, Break::Words);
+        spans.flat_map(wrap).collect()
     }
 }
 
@@ -175,15 +158,11 @@ pub fn clip(spans: Vec<Span>, columns: usize) -> Line {
     }
     let mut used = 0;
     let fits = |glyph: &Glyph| {
-        used += glyph.width;
+        used += glyph.symbol.width();
         used < columns
     };
     let mut kept: Vec<_> = glyphs(&spans).take_while(fits).collect();
-    if let Some(&last) = kept.last() {
-        kept.push(Glyph {
-            text: "…", ..last
-        });
-    }
+    kept.extend(kept.last().map(|last| Glyph::new("…", last.style)));
     join(&kept).into()
 }
 

@@ -65,24 +65,14 @@ impl Markdown {
         out
     }
 
-    /// How the unfinished rest looks for now.
-    pub fn tail(&self, columns: usize) -> Vec<Line> {
-        let mut out = Vec::new();
-        self.clone().flush(columns, &mut out);
-        out
-    }
-
+    /// Returns the lines that are still held back.
     pub fn finish(mut self, columns: usize) -> Vec<Line> {
         let mut out = Vec::new();
-        self.flush(columns, &mut out);
-        out
-    }
-
-    fn flush(&mut self, columns: usize, out: &mut Vec<Line>) {
         if !self.pending.is_empty() || self.begun.is_some() {
-            self.end_line(columns, out);
+            self.end_line(columns, &mut out);
         }
-        self.end_table(columns, out);
+        self.end_table(columns, &mut out);
+        out
     }
 
     fn is_table_row(&self, line: &str) -> bool {
@@ -195,11 +185,7 @@ impl Fence {
         if marker.len() < 3 || info.contains('`') {
             return None;
         }
-        let language = info
-            .trim()
-            .split([' ', ',', ':'])
-            .next()
-            .unwrap_or_default();
+        let language = info.trim().split([' ', ',', ':']).next()?;
         let fence = Self {
             marker: marker.to_owned(),
             indent,
@@ -221,10 +207,7 @@ impl Fence {
     }
 
     fn code(&mut self, line: &str) -> Line {
-        let spans = self
-            .highlighter
-            .as_mut()
-            .and_then(|colours| colours.line(line));
+        let spans = self.highlighter.as_mut().and_then(|it| it.line(line));
         spans.map_or_else(|| line.to_owned().into(), Line::from)
     }
 }
@@ -305,7 +288,7 @@ mod tests {
         ] {
             let mut markdown = Markdown::default();
             markdown.push(&(start.to_owned() + &unit.repeat(3000)), 80);
-            assert!(markdown.tail(80).len() < 10, "{unit:?}");
+            assert!(markdown.finish(80).len() < 10, "{unit:?}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Turns a session's log into styled lines, and those into text for a terminal or a pipe.
 //!
-//! Only [`Output`] writes anywhere; the rest returns lines or strings.
+//! Only `printer` writes anywhere; the rest returns lines or strings.
 
 pub mod diff;
 mod highlight;
@@ -20,6 +20,6 @@ pub mod undo;
 pub mod usage;
 
 pub use self::{
-    printer::{Output, Printer, ink},
+    printer::{Output, Printer, ink, print},
     style::{ACCENT, BAD, BOLD, GOOD, Line, PLAIN, QUIET, Span, WARNING},
 };

@@ -65,7 +65,6 @@ impl Ink {
             (Modifier::DIM, ";2"),
             (Modifier::ITALIC, ";3"),
             (Modifier::UNDERLINED, ";4"),
-            (Modifier::REVERSED, ";7"),
             (Modifier::CROSSED_OUT, ";9"),
         ] {
             if style.add_modifier.contains(modifier) {

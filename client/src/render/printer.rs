@@ -1,4 +1,4 @@
-//! Writes a transcript to stdout, stderr or any other writer.
+//! Writes a transcript to stdout or stderr.
 
 use std::{
     env,
@@ -17,54 +17,44 @@ use super::{
     transcript::Transcript,
 };
 
-/// Somewhere to write: styled if it is a terminal, plain otherwise.
+/// Stdout or stderr: styled if it is a terminal, plain otherwise.
 pub struct Output {
-    writer: Box<dyn Write>,
-    /// Measures the terminal, if this is one.
-    size: Option<fn() -> Size>,
+    is_stderr: bool,
     painter: Painter,
     /// Whether a live area is on screen.
     live: bool,
-    dispensable: bool,
 }
 
 impl Output {
     pub fn stdout() -> Self {
-        Self::standard(io::stdout(), || Size::of(io::stdout()))
+        Self::new(false, ink(&io::stdout()))
     }
 
-    /// What goes here is an aside, so nothing ends because its reader has left.
+    pub fn plain_stdout() -> Self {
+        Self::new(false, Ink::Plain)
+    }
+
     pub fn stderr() -> Self {
-        Self {
-            dispensable: true,
-            ..Self::standard(io::stderr(), || Size::of(io::stderr()))
-        }
+        Self::new(true, ink(&io::stderr()))
     }
 
-    pub fn plain(writer: impl Write + 'static) -> Self {
-        let painter = Painter::new(Ink::Plain);
+    fn new(is_stderr: bool, ink: Ink) -> Self {
         Self {
-            writer: Box::new(writer),
-            size: None,
-            painter,
+            is_stderr,
+            painter: Painter::new(ink),
             live: false,
-            dispensable: false,
         }
     }
 
-    fn standard(stream: impl Write + IsTerminal + 'static, size: fn() -> Size) -> Self {
-        match ink(&stream) {
-            Ink::Plain => Self::plain(stream),
-            ink => Self {
-                size: Some(size),
-                painter: Painter::new(ink),
-                ..Self::plain(stream)
-            },
-        }
+    fn size(&self) -> Option<Size> {
+        (self.painter.ink != Ink::Plain).then(|| match self.is_stderr {
+            true => Size::of(io::stderr()),
+            false => Size::of(io::stdout()),
+        })
     }
 
     pub fn columns(&self) -> usize {
-        self.size.map_or(UNLIMITED, |size| size().columns)
+        self.size().map_or(UNLIMITED, |size| size.columns)
     }
 
     /// Writes finished lines, such as those of [`super::diff::lines`].
@@ -80,11 +70,11 @@ impl Output {
 
     fn write(&mut self, pieces: Vec<Piece>, live: Vec<Line>) -> io::Result<()> {
         let mut text = String::new();
-        if let Some(size) = self.size {
+        if let Some(size) = self.size() {
             let lines: Vec<_> = pieces.into_iter().map(Piece::into_line).collect();
             let was_live = std::mem::replace(&mut self.live, !live.is_empty());
             if was_live || self.live || !lines.is_empty() {
-                text = self.painter.frame(&lines, live, None, size());
+                text = self.painter.frame(&lines, live, None, size);
             }
         } else {
             for piece in pieces {
@@ -97,12 +87,20 @@ impl Output {
                 }
             }
         }
-        let written = self.writer.write_all(text.as_bytes());
-        match written.and_then(|()| self.writer.flush()) {
-            Err(_) if self.dispensable => Ok(()),
-            result => result,
+        if !self.is_stderr {
+            return print(text);
         }
+        // What goes to stderr is an aside, so nothing ends because its reader has left.
+        let _ = io::stderr().write_all(text.as_bytes());
+        Ok(())
     }
+}
+
+/// Writes to stdout at once. Unlike `print!`, it reports a closed pipe as an error.
+pub fn print(bytes: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(bytes.as_ref())?;
+    stdout.flush()
 }
 
 /// What `stream` can show, going by `TERM` and `NO_COLOR`.
@@ -166,12 +164,12 @@ impl Printer {
 
     fn update(&mut self, change: impl FnOnce(&mut Transcript)) -> io::Result<()> {
         self.transcript.frame.columns = self.rest.columns();
-        self.transcript.answer_columns = self.output(Voice::Answer).columns();
+        self.transcript.answer_columns = self.answer.as_ref().map(Output::columns);
         change(&mut self.transcript);
 
         let split = self.answer.is_some();
         let together = |a: Voice, b: Voice| !split || a == b;
-        let (live_voice, mut live) = self.transcript.live();
+        let (live_voice, live) = self.transcript.live();
         let mut pieces = self.transcript.take().into_iter().peekable();
         loop {
             let voice = pieces.peek().map_or(live_voice, |(voice, _)| *voice);
@@ -179,23 +177,15 @@ impl Printer {
             let run = run.map(|(_, piece)| piece).collect();
             let last = pieces.peek().is_none() && together(voice, live_voice);
             // Both outputs may be one terminal, so the other's live area goes first.
-            if split {
-                let other = if voice == Voice::Answer {
-                    Voice::Other
-                } else {
-                    Voice::Answer
-                };
-                self.output(other).write(Vec::new(), Vec::new())?;
+            match (voice, &mut self.answer) {
+                (_, None) => {}
+                (Voice::Answer, _) => self.rest.lines(Vec::new())?,
+                (Voice::Other, Some(answer)) => answer.lines(Vec::new())?,
             }
-            let live = if last {
-                std::mem::take(&mut live)
-            } else {
-                Vec::new()
-            };
-            self.output(voice).write(run, live)?;
             if last {
-                return Ok(());
+                return self.output(voice).write(run, live);
             }
+            self.output(voice).write(run, Vec::new())?;
         }
     }
 

@@ -35,7 +35,7 @@ impl Piece {
 }
 
 pub struct Stream {
-    /// [`Voice::Other`] is reasoning.
+    /// In a stream, [`Voice::Other`] is reasoning.
     pub voice: Voice,
     /// Whether anything but white space has come.
     pub begun: bool,
@@ -83,18 +83,16 @@ impl Stream {
             self.held += &text;
             return Vec::new();
         }
-        let ready = mem::replace(&mut self.held, text[solid.len()..].into()) + solid;
-        let ready = if begun {
-            &ready
-        } else {
-            ready.trim_start_matches('\n')
-        };
-        vec![Piece::Verbatim(ready.into())]
+        let mut ready = mem::replace(&mut self.held, text[solid.len()..].into()) + solid;
+        if !begun {
+            ready = ready.trim_start_matches('\n').into();
+        }
+        vec![Piece::Verbatim(ready)]
     }
 
     /// How the unfinished rest looks for now. Folded reasoning shows its latest rows.
     pub fn tail(&self, fold: bool) -> Vec<Line> {
-        let tail = self.markdown.tail(self.columns);
+        let tail = self.markdown.clone().finish(self.columns);
         if self.voice == Voice::Answer {
             return tail;
         }

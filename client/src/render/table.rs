@@ -37,11 +37,7 @@ impl Table {
     pub fn draw(&mut self, columns: usize) -> Vec<Line> {
         let delimiters = self.source.get(1).map_or("", |line| line.trim_matches('|'));
         let cells = delimiters.split('|').count();
-        let source: Vec<_> = self
-            .source
-            .iter()
-            .map(|line| escaped(line, cells))
-            .collect();
+        let source = Vec::from_iter(self.source.iter().map(|line| escaped(line, cells)));
         let (alignments, rows) = parse(&source.join("\n"));
         let Some((header, body)) = rows.split_first() else {
             return self.source.drain(..).map(Line::from).collect();
@@ -55,10 +51,9 @@ impl Table {
             lines.push(Span::styled(rule.join("─┼─"), QUIET).into());
             widths
         });
-        lines.extend(
-            body.iter()
-                .flat_map(|row| draw_row(row, widths, &alignments)),
-        );
+        for row in body {
+            lines.extend(draw_row(row, widths, &alignments));
+        }
         lines
     }
 }
@@ -86,10 +81,8 @@ fn escaped(row: &str, cells: usize) -> String {
 fn parse(source: &str) -> (Vec<Alignment>, Vec<Vec<Cell>>) {
     let (mut alignments, mut rows, mut row) = (Vec::new(), Vec::new(), Vec::new());
     let mut spans = Spans::default();
-    for event in Parser::new_ext(
-        source,
-        Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH,
-    ) {
+    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH;
+    for event in Parser::new_ext(source, options) {
         match &event {
             Event::Start(Tag::Paragraph) => return Default::default(),
             Event::Start(Tag::Table(columns)) => alignments.clone_from(columns),

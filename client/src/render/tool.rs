@@ -25,7 +25,21 @@ pub struct Frame {
     pub whole: bool,
 }
 
+impl Default for Frame {
+    fn default() -> Self {
+        Self {
+            columns: layout::UNLIMITED,
+            whole: false,
+        }
+    }
+}
+
 impl Frame {
+    pub fn unfolded(mut self) -> Self {
+        self.whole = true;
+        self
+    }
+
     pub fn heading(self, action: &Action) -> Vec<Line> {
         let mut margin = Margin::hanging("● ", ACCENT);
         let name = Span::styled(safe::line(&action.tool) + " ", BOLD);
@@ -37,19 +51,16 @@ impl Frame {
             margin.hang(name);
         }
         let subject = safe::visible(&action.subject);
-        let subject = if subject.is_empty() { " " } else { &subject };
-        lines.extend(margin.text(subject, PLAIN, self.columns, Break::Anywhere));
+        for line in if subject.is_empty() { " " } else { &subject }.lines() {
+            lines.extend(margin.wrap(vec![line.to_owned().into()], self.columns, Break::Anywhere));
+        }
         self.fold(lines, HEADING_LINES)
     }
 
     /// Exactly what will run, never folded, and why it needs approval.
     pub fn approval(self, asked: &ApprovalAsked) -> Vec<Line> {
         let action = asked.action.clone().unwrap_or_default();
-        let mut lines = Self {
-            whole: true,
-            ..self
-        }
-        .heading(&action);
+        let mut lines = self.unfolded().heading(&action);
         lines.extend(diff::numbered(&action.diff, self.columns));
         let mut text = match safe::visible(&asked.reason).as_str() {
             "" => "needs approval".to_owned(),
@@ -59,12 +70,7 @@ impl Frame {
         if lines.len() > GLANCE_LINES {
             text += &format!(" ({} above)", plural(lines.len(), "row"));
         }
-        lines.extend(Margin::hanging("  ? ", WARNING).text(
-            &text,
-            PLAIN,
-            self.columns,
-            Break::Words,
-        ));
+        lines.extend(Margin::hanging("  ? ", WARNING).text(&text, PLAIN, self.columns));
         lines
     }
 
@@ -80,7 +86,7 @@ impl Frame {
                 text = text + joint + &safe::line(detail);
             }
         }
-        Margin::hanging(mark, QUIET).text(&text, QUIET, self.columns, Break::Words)
+        Margin::hanging(mark, QUIET).text(&text, QUIET, self.columns)
     }
 
     /// What came of a call. `approved` says that its diff or its denial is on screen already.
@@ -121,11 +127,9 @@ impl Frame {
         }
         let (head, tail) = (&lines[..2], &lines[lines.len() - (OUTPUT_LINES - 3)..]);
         let gap = left_out(lines.len() - head.len() - tail.len());
-        head.iter()
-            .map(row)
-            .chain([gap])
-            .chain(tail.iter().map(row))
-            .collect()
+        let mut rows: Vec<_> = head.iter().chain(tail).map(row).collect();
+        rows.insert(head.len(), gap);
+        rows
     }
 
     /// The latest lines of a tool that still runs.

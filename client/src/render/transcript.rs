@@ -3,12 +3,12 @@
 use std::mem;
 
 use mm_proto::v1::{
-    Action, Answer, AnswerEnd, Compacted, CompactionMethod, Delta, Outcome, Question, Session,
-    Severity, ToolFinished, TurnEnded, event::Kind,
+    Action, AnswerEnd, Compacted, CompactionMethod, Outcome, Question, Session, Severity,
+    ToolFinished, TurnEnded, event::Kind,
 };
 
 use super::{
-    layout::{self, Break, Margin, UNLIMITED},
+    layout::{self, Break, Margin},
     safe,
     stream::{Piece, Stream, Voice},
     style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
@@ -22,50 +22,39 @@ use crate::{
 };
 
 /// The tool call whose heading was drawn last.
-struct Call {
+struct OpenCall {
     id: String,
     asked: bool,
     output: String,
 }
 
+impl OpenCall {
+    fn new(action: &Action, asked: bool) -> Self {
+        let (id, output) = (action.call_id.clone(), String::new());
+        Self { id, asked, output }
+    }
+}
+
+#[derive(Default)]
 pub struct Transcript {
-    /// The width for the answer's text, and for all else. [`UNLIMITED`] leaves text as written.
-    pub answer_columns: usize,
+    /// The width for the answer's text, if it differs from the frame's.
+    pub answer_columns: Option<usize>,
     pub frame: Frame,
     pub fold_reasoning: bool,
     finished: Vec<(Voice, Piece)>,
     /// What folding has left out of the latest turn.
     hidden: Vec<Hidden>,
     stream: Option<Stream>,
-    call: Option<Call>,
+    call: Option<OpenCall>,
     tally: Tally,
     model: Option<String>,
-    empty: bool,
+    /// Whether any block has been added.
+    begun: bool,
 }
 
 enum Hidden {
     Reasoning(Vec<Line>),
     Result(ToolFinished),
-}
-
-impl Default for Transcript {
-    fn default() -> Self {
-        Self {
-            answer_columns: UNLIMITED,
-            frame: Frame {
-                columns: UNLIMITED,
-                whole: false,
-            },
-            fold_reasoning: false,
-            finished: Vec::new(),
-            hidden: Vec::new(),
-            stream: None,
-            call: None,
-            tally: Tally::default(),
-            model: None,
-            empty: true,
-        }
-    }
 }
 
 impl Transcript {
@@ -80,14 +69,12 @@ impl Transcript {
     pub fn push(&mut self, item: &Item) {
         match item {
             Item::Event(event) => event.kind.iter().for_each(|kind| self.event(kind)),
-            Item::Delta(Delta {
-                text, reasoning, ..
-            }) => {
-                self.write(Voice::Other, reasoning);
-                self.write(Voice::Answer, text);
+            Item::Delta(delta) => {
+                self.write(Voice::Other, &delta.reasoning);
+                self.write(Voice::Answer, &delta.text);
             }
             Item::ToolOutput(more) => {
-                if let Some(Call { output, .. }) = &mut self.call {
+                if let Some(OpenCall { output, .. }) = &mut self.call {
                     extend_output(output, more);
                 }
             }
@@ -130,13 +117,17 @@ impl Transcript {
         self.block(Margin::default().wrap(spans, self.frame.columns, Break::Words));
     }
 
+    pub fn say(&mut self, text: &str) {
+        self.notice(Severity::Info, text);
+    }
+
     pub fn notice(&mut self, severity: Severity, text: &str) {
         let (margin, style) = match severity {
             Severity::Error => (Margin::hanging("✗ ", BAD), BAD),
             Severity::Warning => (Margin::hanging("! ", WARNING), PLAIN),
             Severity::Info | Severity::Unspecified => (Margin::hanging("· ", QUIET), QUIET),
         };
-        self.block(margin.text(&safe::text(text), style, self.frame.columns, Break::Words));
+        self.block(margin.text(&safe::text(text), style, self.frame.columns));
     }
 
     /// Stops folding, and adds what folding has left out of the latest turn.
@@ -146,18 +137,13 @@ impl Transcript {
             match hidden {
                 Hidden::Reasoning(lines) => self.block(lines),
                 Hidden::Result(finished) => {
-                    self.block(
-                        self.frame
-                            .heading(&finished.action.clone().unwrap_or_default()),
-                    );
+                    let action = finished.action.clone().unwrap_or_default();
+                    self.block(self.frame.heading(&action));
                     self.lines(self.frame.result(&finished, false));
                 }
             }
         }
-        let folded = self
-            .stream
-            .as_mut()
-            .map(|stream| mem::take(&mut stream.folded));
+        let folded = self.stream.as_mut().map(|it| mem::take(&mut it.folded));
         self.lines(folded.unwrap_or_default());
     }
 
@@ -168,10 +154,8 @@ impl Transcript {
         };
         self.pieces(stream.voice, stream.finish(self.fold_reasoning));
         if !stream.folded.is_empty() {
-            let summary = format!(
-                "┊ reasoning, {} (ctrl+o)",
-                plural(stream.folded.len(), "line")
-            );
+            let lines = plural(stream.folded.len(), "line");
+            let summary = format!("┊ reasoning, {lines} (ctrl+o)");
             self.lines(vec![Span::styled(summary, QUIET).into()]);
             self.hidden.push(Hidden::Reasoning(stream.folded));
         }
@@ -184,28 +168,24 @@ impl Transcript {
             Kind::Configured(configured) => {
                 let before = self.model.replace(configured.model.clone());
                 if before.is_some_and(|model| !model.is_empty() && model != configured.model) {
-                    self.notice(
-                        Severity::Info,
-                        &format!("The model is now {}.", configured.model),
-                    );
+                    self.say(&format!("The model is now {}.", configured.model));
                 }
             }
             Kind::Asked(asked) => {
                 self.hidden.clear();
-                self.block(question(
-                    &asked.question.clone().unwrap_or_default(),
-                    frame.columns,
-                ));
+                let asked = asked.question.clone().unwrap_or_default();
+                self.block(question(&asked, frame.columns));
             }
-            Kind::Answer(answer) => self.answer(answer),
+            Kind::Answer(answer) => {
+                self.end_stream();
+                answer.usage.iter().for_each(|usage| self.tally.add(usage));
+                if answer.end() == AnswerEnd::Discarded && !answer.text.is_empty() {
+                    self.say("The model will not see the text above again.");
+                }
+            }
             Kind::ApprovalAsked(asked) => {
                 self.block(frame.approval(asked));
-                let id = asked.action.as_ref().map(|action| action.call_id.clone());
-                self.call = Some(Call {
-                    id: id.unwrap_or_default(),
-                    asked: true,
-                    output: String::new(),
-                });
+                self.call = asked.action.as_ref().map(|it| OpenCall::new(it, true));
             }
             Kind::ApprovalAnswered(answered) => self.lines(frame.decision(answered)),
             Kind::ToolStarted(started) => {
@@ -226,13 +206,7 @@ impl Transcript {
                 let style = if ran.failed { BAD } else { ACCENT };
                 let margin = Margin::hanging("! ", style);
                 self.block(signed(margin, &ran.command, &ran.asker, frame.columns));
-                self.lines(
-                    Frame {
-                        whole: true,
-                        ..frame
-                    }
-                    .output(&ran.output),
-                );
+                self.lines(frame.unfolded().output(&ran.output));
             }
             Kind::Undone(undone) | Kind::Redone(undone) => {
                 for (severity, sentence) in undo::sentences(undone) {
@@ -246,19 +220,12 @@ impl Transcript {
         if text.is_empty() {
             return;
         }
-        if self
-            .stream
-            .as_ref()
-            .is_some_and(|stream| stream.voice != voice)
-        {
+        if self.stream.as_ref().is_some_and(|it| it.voice != voice) {
             self.end_stream();
         }
         let mut stream = self.stream.take().unwrap_or_else(|| Stream::new(voice));
-        let columns = if voice == Voice::Answer {
-            self.answer_columns
-        } else {
-            self.frame.columns
-        };
+        let own_columns = self.answer_columns.filter(|_| voice == Voice::Answer);
+        let columns = own_columns.unwrap_or(self.frame.columns);
         let begun = stream.begun;
         let pieces = stream.push(text, columns, self.fold_reasoning);
         if stream.begun && !begun {
@@ -268,37 +235,17 @@ impl Transcript {
         self.stream = Some(stream);
     }
 
-    fn answer(&mut self, answer: &Answer) {
-        self.end_stream();
-        answer.usage.iter().for_each(|usage| self.tally.add(usage));
-        if answer.end() == AnswerEnd::Discarded && !answer.text.is_empty() {
-            self.notice(
-                Severity::Info,
-                "The model will not see the text above again.",
-            );
-        }
-    }
-
     /// Draws a call's heading, unless an earlier event of the call has.
     fn open(&mut self, action: &Action) {
-        if self
-            .call
-            .as_ref()
-            .is_none_or(|call| call.id != action.call_id)
-        {
+        if self.call.as_ref().is_none_or(|it| it.id != action.call_id) {
             self.block(self.frame.heading(action));
-            let id = action.call_id.clone();
-            self.call = Some(Call {
-                id,
-                asked: false,
-                output: String::new(),
-            });
+            self.call = Some(OpenCall::new(action, false));
         }
     }
 
     fn turn_ended(&mut self, ended: &TurnEnded) {
         let (severity, fallback) = match ended.outcome() {
-            // These may come in the middle of another turn.
+            // A question can be withdrawn in the middle of another turn.
             Outcome::Withdrawn | Outcome::Unspecified => return,
             Outcome::Completed => (Severity::Info, ""),
             Outcome::Cancelled => (Severity::Info, "Cancelled."),
@@ -308,13 +255,9 @@ impl Transcript {
         };
         self.end_stream();
         self.call = None;
-        let message = if ended.message.is_empty() {
-            fallback
-        } else {
-            &ended.message
-        };
-        if !message.is_empty() {
-            self.notice(severity, message);
+        match (&*ended.message, fallback) {
+            ("", "") => {}
+            ("", message) | (message, _) => self.notice(severity, message),
         }
         let parts = mem::take(&mut self.tally).parts();
         if !parts.is_empty() {
@@ -322,27 +265,17 @@ impl Transcript {
         }
     }
 
-    fn compacted(&mut self, compacted: &Compacted) {
-        let what = match compacted.method() {
+    fn compacted(&mut self, it: &Compacted) {
+        let what = match it.method() {
             CompactionMethod::Shortened => "Shortened old tool output",
             CompactionMethod::Dropped => "Left the oldest turns out of the prompt",
             CompactionMethod::Summary | CompactionMethod::Unspecified => "Summarised older turns",
         };
-        let when = if compacted.background {
-            " while idle"
-        } else {
-            ""
-        };
-        let (before, after) = (
-            count(compacted.tokens_before),
-            count(compacted.tokens_after),
-        );
-        self.notice(
-            Severity::Info,
-            &format!("{what}{when}: {before} → {after} tokens."),
-        );
+        let when = if it.background { " while idle" } else { "" };
+        let (before, after) = (count(it.tokens_before), count(it.tokens_after));
+        self.say(&format!("{what}{when}: {before} → {after} tokens."));
         if self.frame.whole {
-            self.lines(self.frame.output(&compacted.summary));
+            self.lines(self.frame.output(&it.summary));
         }
     }
 
@@ -351,7 +284,7 @@ impl Transcript {
         if self.stream.as_ref().is_some_and(Stream::is_verbatim) {
             self.end_stream();
         }
-        if !mem::take(&mut self.empty) {
+        if mem::replace(&mut self.begun, true) {
             self.lines(vec![Line::default()]);
         }
     }
@@ -370,8 +303,11 @@ fn question(question: &Question, columns: usize) -> Vec<Line> {
     let margin = Margin::hanging("❯ ", ACCENT.bold());
     let mut lines = signed(margin, &question.text, &question.asker, columns);
     for name in &question.attachments {
-        let label = Span::styled(format!("  + {}", safe::line(name)), QUIET);
-        lines.push(layout::clip(vec![label], columns));
+        lines.push(layout::row(
+            format!("  + {}", safe::line(name)),
+            QUIET,
+            columns,
+        ));
     }
     lines
 }
@@ -379,11 +315,8 @@ fn question(question: &Question, columns: usize) -> Vec<Line> {
 /// What a person typed, followed by who they are.
 fn signed(mut margin: Margin, text: &str, name: &str, columns: usize) -> Vec<Line> {
     let text = safe::text(text);
-    let mut rows: Vec<_> = text
-        .trim_end()
-        .split('\n')
-        .map(|line| vec![Span::styled(line.to_owned(), BOLD)])
-        .collect();
+    let row = |line: &str| vec![Span::styled(line.to_owned(), BOLD)];
+    let mut rows: Vec<_> = text.trim_end().split('\n').map(row).collect();
     if let Some(last) = rows.last_mut().filter(|_| !name.is_empty()) {
         last.push(Span::styled(format!("  ‹{}›", safe::line(name)), QUIET));
     }

@@ -11,8 +11,8 @@ pub struct Tally {
     written: u64,
     reading: Speed,
     writing: Speed,
-    /// Tokens in use after the latest call, and the window.
-    filled: Option<(u32, u32)>,
+    /// The share of the window that is in use after the latest call.
+    filled: Option<String>,
 }
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Tally {
             *self.cached.get_or_insert(0) += u64::from(cached);
             self.reading.add(read, usage.read_ms);
         }
-        self.filled = Some((prompt.saturating_add(written), usage.window()));
+        self.filled = share(prompt.saturating_add(written), usage.window());
     }
 
     /// Such as `read 12 at 480/s`, `3,100 cached`, `wrote 85 at 31/s` and `20% of 16k`.
@@ -69,16 +69,10 @@ impl Tally {
             (None, _) => {}
         }
         if self.written > 0 {
-            parts.push(format!(
-                "wrote {}{}",
-                count(self.written),
-                self.writing.words()
-            ));
+            let (written, speed) = (count(self.written), self.writing.words());
+            parts.push(format!("wrote {written}{speed}"));
         }
-        parts.extend(
-            self.filled
-                .and_then(|(tokens, window)| share(tokens, window)),
-        );
+        parts.extend(self.filled.clone());
         parts
     }
 }
@@ -93,21 +87,16 @@ pub fn count(number: impl Into<u64>) -> String {
 
 /// Such as `1 line` or `1,200 lines`.
 pub fn plural(number: usize, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        count(number as u64),
-        if number == 1 { "" } else { "s" }
-    )
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", count(number as u64))
 }
 
 /// A window as people name it: `32k` for 32,768, and for 32,000 too.
 pub fn window(tokens: u32) -> String {
-    match [1000, 1024]
-        .into_iter()
-        .find(|&unit| tokens.is_multiple_of(unit))
-    {
-        Some(unit) => format!("{}k", tokens / unit),
-        None => count(tokens),
+    match (tokens % 1000, tokens % 1024) {
+        (0, _) => format!("{}k", tokens / 1000),
+        (_, 0) => format!("{}k", tokens / 1024),
+        _ => count(tokens),
     }
 }
 

@@ -110,7 +110,7 @@ impl<T> SessionClient<T> {
             let handle = self.handle.clone();
             tokio::spawn(async move {
                 for turn in turns {
-                    // It fails if another client was first, which the log shows.
+                    // The call fails if another client was first, which the log shows.
                     let _ = handle.confirm(turn).await;
                 }
             });

@@ -17,7 +17,7 @@ pub struct Opened {
     pub unnamed: bool,
     /// The mode that this client's turns get.
     pub mode: ModeArg,
-    /// For the user, who has not been told yet.
+    /// Warnings that the user has not been shown yet.
     pub warnings: Vec<String>,
 }
 

@@ -5,7 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::render::{
     ACCENT, BOLD, Line, PLAIN, Span,
-    layout::{self, Break, Margin},
+    layout::{self, Margin},
     safe,
     usage::{count, share},
 };
@@ -30,7 +30,7 @@ pub fn help<'a>(commands: impl Iterator<Item = (String, &'a str)>, columns: usiz
     let keys = KEYS.iter().map(|&(key, summary)| (key.to_owned(), summary));
     let row = |(name, summary): (String, &str)| {
         let margin = Margin::hanging(format!("  {:<16} ", safe::line(&name)), ACCENT);
-        margin.text(&(safe::line(summary) + "\n"), PLAIN, columns, Break::Words)
+        margin.text(&(safe::line(summary) + "\n"), PLAIN, columns)
     };
     let mut lines = vec![Span::styled("Commands", BOLD).into()];
     lines.extend(commands.flat_map(row));

@@ -14,7 +14,7 @@ use Run::{Anywhere, AtPrompt};
 
 pub struct SlashCommand {
     pub name: &'static str,
-    /// In brackets if it is optional.
+    /// How help writes the argument: in brackets if it is optional, empty if there is none.
     pub argument: &'static str,
     pub summary: &'static str,
     pub run: Run,
@@ -23,7 +23,7 @@ pub struct SlashCommand {
 #[derive(Clone, Copy)]
 pub enum Run {
     AtPrompt(fn(&mut Chat, &str) -> Result<()>),
-    /// It needs only the session, so editors offer it too. The prompt shows the label meanwhile.
+    /// A command that needs only the session, which editors offer too, and its label while it runs.
     Anywhere(&'static str, SessionCall<Shown>),
 }
 

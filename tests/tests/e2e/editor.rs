@@ -1,6 +1,8 @@
-//! `mm acp` across a restart and a cancel. `real/editor.py` drives the rest with the official SDK.
+//! `mm acp` against the scripted server. `real/editor.py` drives it with the official SDK.
 
-use mm_tests::{Fixture, Gate, Process, Reply, eventually, json, text};
+use mm_tests::{
+    Fixture, Gate, Process, Reply, assert_contains, assert_lacks, call, eventually, json, text,
+};
 use serde_json::Value;
 
 use crate::scenario::prose;
@@ -8,6 +10,8 @@ use crate::scenario::prose;
 struct Editor {
     bridge: Process,
     session: Value,
+    /// The session updates so far, one on each line.
+    updates: String,
 }
 
 impl Editor {
@@ -15,6 +19,7 @@ impl Editor {
         let mut editor = Self {
             bridge: fx.spawn(["acp"]),
             session: Value::Null,
+            updates: String::new(),
         };
         editor
             .call("initialize", json!({"protocolVersion": 1}))
@@ -34,16 +39,21 @@ impl Editor {
         self.bridge.send(format!("{message}\n")).await;
     }
 
-    async fn result(&mut self) -> Value {
+    /// The next reply, or the next request to the editor.
+    async fn next(&mut self) -> Value {
         loop {
             let message: Value = serde_json::from_str(&self.bridge.line().await).unwrap();
-            if message.get("method").is_none() {
-                return message
-                    .get("result")
-                    .unwrap_or_else(|| panic!("{message}"))
-                    .clone();
+            if message.get("id").is_some() {
+                return message;
             }
+            self.updates += &format!("{}\n", message["params"]["update"]);
         }
+    }
+
+    async fn result(&mut self) -> Value {
+        let message = self.next().await;
+        let result = message.get("result");
+        result.unwrap_or_else(|| panic!("{message}")).clone()
     }
 
     async fn call(&mut self, method: &str, params: Value) -> Value {
@@ -97,4 +107,113 @@ async fn a_cancelled_compaction_ends_as_cancelled() {
         .await;
 
     assert_eq!(editor.result().await["stopReason"], "cancelled");
+}
+
+#[tokio::test]
+async fn an_editor_approves_a_change_and_takes_it_back_with_the_prompts_commands() {
+    let fx = Fixture::new();
+    let touch = call("bash", json!({"command": "touch made"}));
+    fx.server.script([touch, text("Done.")]);
+    let mut editor = Editor::open(&fx, json!([])).await;
+
+    editor.prompt("Make it").await;
+    let asked = editor.next().await;
+    let always = &asked["params"]["options"][1]["name"];
+    assert_contains!(always.to_string(), "Always allow bash(touch");
+    let outcome = json!({"outcome": {"outcome": "selected", "optionId": "once"}});
+    editor
+        .send(json!({"id": asked["id"], "result": outcome}))
+        .await;
+    assert_eq!(editor.result().await["stopReason"], "end_turn");
+    assert!(fx.exists("made"));
+    assert_contains!(editor.updates, r#""name":"undo""#);
+    assert_lacks!(editor.updates, r#""name":"quit""#);
+
+    for (command, shown) in [("/diff", "```diff"), ("/undo", "Deleted made.")] {
+        editor.prompt(command).await;
+        assert_eq!(editor.result().await["stopReason"], "end_turn");
+        assert_contains!(editor.updates, shown);
+    }
+    assert!(!fx.exists("made"));
+}
+
+#[tokio::test]
+async fn a_cancel_ends_the_editors_turn_and_a_load_replays_it() {
+    let fx = Fixture::new();
+    let gate = Gate::new();
+    fx.server.script([text("Endless").hold(&gate)]);
+    let mut editor = Editor::open(&fx, json!([])).await;
+    let session = json!({"sessionId": editor.session});
+    editor.prompt("Start").await;
+    gate.reached().await;
+
+    editor
+        .send(json!({"method": "session/cancel", "params": session}))
+        .await;
+    assert_eq!(editor.result().await["stopReason"], "cancelled");
+    assert_lacks!(editor.updates, "user_message_chunk");
+
+    editor.call("session/close", session.clone()).await;
+    let load = json!({"sessionId": editor.session, "cwd": fx.project, "mcpServers": []});
+    let loaded = editor.call("session/load", load).await;
+    assert_eq!(loaded["modes"]["currentModeId"], "ask");
+    assert_contains!(editor.updates, "user_message_chunk");
+    let mode = json!({"sessionId": editor.session, "modeId": "auto"});
+    editor.call("session/set_mode", mode).await;
+
+    editor.call("session/delete", session).await;
+    assert_eq!(
+        editor.call("session/list", json!({})).await["sessions"],
+        json!([])
+    );
+    for method in ["session/unheard_of", "_extension"] {
+        editor
+            .send(json!({"id": 1, "method": method, "params": {}}))
+            .await;
+        assert_eq!(editor.next().await["error"]["code"], -32601, "{method}");
+    }
+}
+
+#[tokio::test]
+async fn a_linked_text_file_is_attached_and_a_binary_one_stays_a_mention() {
+    let fx = Fixture::new();
+    fx.server.script([text("Seen.")]);
+    let files = [fx.write("a.txt", "quinces"), fx.write("b.bin", "medlars\0")];
+    let links = files.map(|path| {
+        json!({"type": "resource_link", "name": "file", "uri": format!("file://{}", path.display())})
+    });
+    let mut editor = Editor::open(&fx, json!([])).await;
+
+    let prompt = json!({"sessionId": editor.session, "prompt": links});
+    editor.call("session/prompt", prompt).await;
+
+    let sent = fx.server.last_request().last_text();
+    assert_contains!(sent, "quinces");
+    assert_contains!(sent, "b.bin");
+    assert_lacks!(sent, "medlars");
+}
+
+#[tokio::test]
+async fn an_editors_question_that_a_restart_held_runs_unasked() {
+    let fx = Fixture::new();
+    let gate = Gate::new();
+    fx.server
+        .script([text("Cut short").hold(&gate), text("Later answer.")]);
+    let session = fx.session("s").await;
+    let mut editor = Editor::open(&fx, json!([])).await;
+    editor.session = "s".into();
+    let load = json!({"sessionId": "s", "cwd": fx.project, "mcpServers": []});
+    editor.call("session/load", load).await;
+    session.send(session.question("Start")).await;
+    gate.reached().await;
+    editor.prompt("Later").await;
+    eventually("the queue", async || {
+        fx.mm(["show", "s"]).await.stderr.contains("is queued")
+    })
+    .await;
+
+    fx.restart().await;
+
+    assert_eq!(editor.result().await["stopReason"], "end_turn");
+    assert_contains!(editor.updates, "Later answer.");
 }

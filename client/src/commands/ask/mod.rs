@@ -41,14 +41,14 @@ struct Verdict {
 
 /// The rest of the `result` line, which a failure reports too.
 #[derive(Default)]
-struct Product {
+struct SessionOutput {
     session: Option<String>,
     final_message: String,
 }
 
 pub async fn run(args: &Args, ask: &Ask) -> Result<Exit> {
-    let mut product = Product::default();
-    let verdict = match ask_and_follow(args, ask, &mut product).await {
+    let mut produced = SessionOutput::default();
+    let verdict = match ask_and_follow(args, ask, &mut produced).await {
         Ok(verdict) => verdict,
         Err(error) if args.json && !is_closed_pipe(&error) => {
             let exit = Exit::of(&error);
@@ -59,9 +59,9 @@ pub async fn run(args: &Args, ask: &Ask) -> Result<Exit> {
     if args.json {
         output::json(&json!({
             "type": "result",
-            "session": product.session,
+            "session": produced.session,
             "outcome": verdict.outcome,
-            "text": product.final_message,
+            "text": produced.final_message,
             "message": verdict.message,
             "exit_code": verdict.exit as u8,
         }))?;
@@ -69,7 +69,7 @@ pub async fn run(args: &Args, ask: &Ask) -> Result<Exit> {
     Ok(verdict.exit)
 }
 
-async fn ask_and_follow(args: &Args, ask: &Ask, product: &mut Product) -> Result<Verdict> {
+async fn ask_and_follow(args: &Args, ask: &Ask, produced: &mut SessionOutput) -> Result<Verdict> {
     let deadline = ask.timeout.and_then(|it| Instant::now().checked_add(it));
     let prepare = async {
         let question = input::question(ask).await?;
@@ -84,7 +84,7 @@ async fn ask_and_follow(args: &Args, ask: &Ask, product: &mut Product) -> Result
     if !daemon.is_remote() {
         input::locate(&ask.files, &mut attachments, &session.directory)?;
     }
-    product.session = Some(session.name.clone());
+    produced.session = Some(session.name.clone());
     let view = View::open(args.json, &session, &opened.warnings)?;
     let prompt = ApprovalPrompt::on_terminal().filter(|_| !args.json);
     let interrupts = signal(SignalKind::interrupt())?;
@@ -93,7 +93,7 @@ async fn ask_and_follow(args: &Args, ask: &Ask, product: &mut Product) -> Result
     let number = match handle.ask(&text, attachments, false).await {
         // A question that is wrong must not leave an empty session for `--continue` to find.
         Err(error) if opened.unnamed && Exit::of(&error) == Exit::Usage => {
-            product.session = None;
+            produced.session = None;
             let _ = handle.delete().await;
             return Err(error);
         }
@@ -115,7 +115,7 @@ async fn ask_and_follow(args: &Args, ask: &Ask, product: &mut Product) -> Result
         stopped: None,
     };
     let verdict = turn.follow(interrupts, deadline).await;
-    product.final_message.clone_from(&turn.view.final_message);
+    produced.final_message.clone_from(&turn.view.final_message);
     turn.view.close()?;
     verdict
 }
@@ -152,7 +152,7 @@ impl Turn {
                     self.answer(&line?).await?;
                     continue;
                 }
-                () = at(self.view.progress.next_frame()), if !is_asking => {
+                () = at(self.view.progress.next_frame), if !is_asking => {
                     self.view.progress.draw()?;
                     continue;
                 }

@@ -22,14 +22,10 @@ const FRAME: Duration = Duration::from_millis(300);
 
 pub struct Progress {
     ink: Ink,
-    wait: Option<Wait>,
+    /// What the turn waits for, and since when.
+    wait: Option<(Activity, Instant)>,
+    pub next_frame: Option<Instant>,
     on_screen: bool,
-}
-
-struct Wait {
-    activity: Activity,
-    since: Instant,
-    next_frame: Option<Instant>,
 }
 
 impl Progress {
@@ -37,6 +33,7 @@ impl Progress {
         Self {
             ink: ink(&io::stderr()),
             wait: None,
+            next_frame: None,
             on_screen: false,
         }
     }
@@ -49,44 +46,33 @@ impl Progress {
             _ => false,
         };
         match (activity.filter(shown), &mut self.wait) {
-            (Some(activity), Some(wait))
-                if (activity.kind, &activity.detail)
-                    == (wait.activity.kind, &wait.activity.detail) =>
-            {
-                wait.activity = activity;
+            (Some(new), Some((old, _))) if (new.kind, &new.detail) == (old.kind, &old.detail) => {
+                *old = new;
             }
-            (Some(activity), _) => {
-                let since = Instant::now();
-                self.wait = Some(Wait {
-                    activity,
-                    since,
-                    next_frame: Some(since + FRAME),
-                });
+            (Some(new), _) => {
+                self.wait = Some((new, Instant::now()));
+                self.next_frame = Some(Instant::now() + FRAME);
             }
             (None, _) => {
-                self.wait = None;
+                (self.wait, self.next_frame) = (None, None);
                 self.erase()?;
             }
         }
         Ok(())
     }
 
-    pub fn next_frame(&self) -> Option<Instant> {
-        self.wait.as_ref()?.next_frame
-    }
-
     pub fn draw(&mut self) -> io::Result<()> {
-        let Some(wait) = &mut self.wait else {
+        let Some((activity, since)) = &self.wait else {
             return Ok(());
         };
         if self.ink == Ink::Plain {
-            wait.next_frame = None;
-            note(&words(&wait.activity));
+            self.next_frame = None;
+            note(&words(activity));
             return Ok(());
         }
-        wait.next_frame = Some(Instant::now() + FRAME);
-        let elapsed = usage::duration(wait.since.elapsed().as_secs());
-        let words = format!("{} · {elapsed}", words(&wait.activity));
+        self.next_frame = Some(Instant::now() + FRAME);
+        let elapsed = usage::duration(since.elapsed().as_secs());
+        let words = format!("{} · {elapsed}", words(activity));
         let row = layout::row(words, QUIET, Size::of(io::stderr()).columns - 1);
         let mut text = String::from("\r");
         self.ink.write(&row, &mut text);

@@ -89,6 +89,7 @@ impl View {
         Ok(printer.print(item)?)
     }
 
+    /// Ends what is under way, and gives a pipe the final message.
     pub fn close(&mut self) -> Result<()> {
         let Some(printer) = &mut self.printer else {
             return Ok(());

@@ -128,6 +128,8 @@ async fn piped_input_and_files_join_the_question() {
     let mut mm = fx.spawn(["ask", "Explain:"]);
     mm.send(b"\x7fELF\0\0").await;
     assert_contains!(mm.finish().await.exits(2).stderr, "neither UTF-8 text nor");
+    let sessions = fx.mm(["sessions", "--json"]).await.json();
+    assert_eq!(sessions.as_array().unwrap().len(), 1, "it left no session");
 }
 
 #[tokio::test]
