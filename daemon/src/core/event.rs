@@ -119,7 +119,7 @@ pub struct Question {
     #[serde(skip)]
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub key: Option<String>,
-    /// The running turn that it should enter.
+    /// The running turn that this question should enter.
     pub steers: Option<u64>,
     pub mode: Option<Mode>,
     pub no_reasoning: bool,
@@ -145,7 +145,7 @@ pub struct Asked {
     pub mode: Mode,
     /// The notes that go before the question's text.
     pub preface: String,
-    /// Set if the preface tells the model of new ones.
+    /// Set if the preface tells the model of new facts.
     pub facts: Option<Facts>,
 }
 
@@ -187,7 +187,7 @@ pub enum AnswerEnd {
     Complete,
     Cut,
     Interrupted,
-    /// It stays in the transcript but out of the prompt.
+    /// The answer stays in the transcript but out of the prompt.
     Discarded,
 }
 
@@ -299,7 +299,7 @@ pub struct Undone {
     pub restored: Vec<String>,
     pub deleted: Vec<String>,
     pub kept: Vec<String>,
-    /// For the user: what else stays.
+    /// For the user: what else could not be taken back.
     pub notes: Vec<String>,
     /// For the model.
     pub note: String,

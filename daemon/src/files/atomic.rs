@@ -26,7 +26,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Of a link itself, not of its target.
+    /// Reads the attributes of a link itself, not of its target.
     pub fn of(path: &Path, metadata: &fs::Metadata) -> Self {
         let with_value = |name: std::ffi::OsString| {
             let value = xattr::get(path, &name).ok()??;
@@ -42,7 +42,7 @@ impl Attributes {
         }
     }
 
-    /// Gives an open file or directory as much of them as this user may.
+    /// Gives an open file or directory as many of these attributes as this user may.
     pub fn apply(&self, file: &File) -> io::Result<()> {
         if let Some((user, group)) = self.owner {
             _ = fchown(file, Some(user), Some(group)).or_else(|_| fchown(file, None, Some(group)));
@@ -95,7 +95,7 @@ fn create_directories(directory: &Path, umask: u32) -> io::Result<()> {
     )
 }
 
-/// In such a directory the list decides a new file's mode, and no umask does.
+/// Where a directory has a default access list, that list decides a new file's mode, and no umask does.
 fn has_default_acl(directory: &Path) -> bool {
     xattr::get(directory, "system.posix_acl_default").is_ok_and(|list| list.is_some())
 }

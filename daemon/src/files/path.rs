@@ -19,7 +19,7 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     Ok(resolved)
 }
 
-/// For a path that others are compared with: if it loops, nothing leads there anyway.
+/// Like `resolve`, for a path that others are compared with. One that loops stays as it is.
 pub fn real(path: &Path) -> PathBuf {
     resolve(path).unwrap_or_else(|_| path.into())
 }
@@ -92,7 +92,7 @@ pub fn walk(root: &Path, excluded: Vec<PathBuf>) -> WalkBuilder {
     builder
         .hidden(false)
         .ignore(false)
-        // It would be found through the daemon's environment.
+        // Git's global ignore file would be found through the daemon's environment.
         .git_global(false)
         // These keep out the ignore files above the repository or the project, such as a home's `*`.
         .require_git(is_in_repository)

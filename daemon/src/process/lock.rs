@@ -26,7 +26,7 @@ pub struct Lock(File);
 
 pub enum Claim {
     Ours(Lock),
-    /// By the daemon that listens here.
+    /// Another daemon holds the lock, and listens on this socket.
     Taken(PathBuf),
 }
 
@@ -72,7 +72,8 @@ pub fn claim(paths: &Paths) -> Result<Claim> {
 }
 
 impl Lock {
-    pub fn name(&self, socket: &Path) -> Result<()> {
+    /// Writes the socket's path into the lock file, where clients look for it.
+    pub fn announce(&self, socket: &Path) -> Result<()> {
         replace(&self.0, &socket.to_string_lossy())
     }
 }

@@ -60,7 +60,7 @@ pub fn run(detached: bool) -> Result<()> {
         Claim::Taken(socket) => bail!("mmd is running already, on {}", socket.display()),
     };
     if detached {
-        // It fails only for a group leader, which a shell's job control makes.
+        // `setsid` fails only for a group leader, which a shell's job control makes.
         let _ = rustix::process::setsid();
     }
     logs::start(detached.then_some(&*paths.logs))?;
@@ -80,7 +80,7 @@ pub fn run(detached: bool) -> Result<()> {
         .build()?;
     let served = runtime.block_on(async {
         let socket = Socket::open(&services.paths.socket, inherited)?;
-        lock.name(socket.path())?;
+        lock.announce(socket.path())?;
         serve(Arc::new(services), socket, detached).await
     });
     runtime.shutdown_timeout(GRACE);

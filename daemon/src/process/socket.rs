@@ -30,7 +30,7 @@ pub const REBIND: Signal = Signal::URG;
 pub struct Socket {
     listener: UnixListener,
     path: PathBuf,
-    /// One that the service manager made is left to it.
+    /// False if the service manager made the socket, whose file is then left in place.
     is_ours: bool,
     /// Holds the socket if its usual path is too long for one.
     _directory: Option<TempDir>,

@@ -120,6 +120,18 @@ pub fn pragma(db: &Connection, name: &str) -> Sql<u32> {
     db.pragma_query_value(None, name, |row| row.get(0))
 }
 
+/// Does `work` with a pragma set to `during`. It is `after` again in any case.
+pub fn with_pragma(
+    db: &mut Connection,
+    name: &str,
+    [during, after]: [&str; 2],
+    work: impl FnOnce(&mut Connection) -> Sql<()>,
+) -> Sql<()> {
+    db.pragma_update(None, name, during)?;
+    let done = work(db);
+    db.pragma_update(None, name, after).and(done)
+}
+
 fn fault(path: &Path, problem: impl Display) -> Error {
     Error::Storage(format!("cannot use {}: {problem}", path.display()))
 }

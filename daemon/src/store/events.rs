@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{
     Digest, Row,
-    database::{Sql, Store, from_json, to_json},
+    database::{Sql, Store, from_json, to_json, with_pragma},
     sessions::update_digest,
 };
 use crate::core::{
@@ -29,14 +29,22 @@ impl Store {
     pub fn append(&self, session: i64, record: &Record, digest: &Digest) -> Result<()> {
         // Any commit survives a killed daemon. These are also flushed, with all before them.
         let flush = matches!(record.event, Event::Queued(_) | Event::TurnEnded { .. });
-        self.write(|db| {
-            if !flush {
-                return insert(db, session, record, digest);
+        let insert = |db: &mut Connection| {
+            let db = db.transaction()?;
+            let body = to_json(&record.event)?;
+            let values = params![session, record.number, record.time_ms, record.turn, body];
+            db.prepare_cached("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)")?
+                .execute(values)?;
+            if matches!(record.event, Event::Answer(_)) {
+                db.prepare_cached("DELETE FROM partials WHERE session = ?1")?
+                    .execute([session])?;
             }
-            db.pragma_update(None, "synchronous", "FULL")?;
-            let inserted = insert(db, session, record, digest);
-            db.pragma_update(None, "synchronous", "NORMAL")?;
-            inserted
+            update_digest(&db, session, digest)?;
+            db.commit()
+        };
+        self.write(|db| match flush {
+            true => with_pragma(db, "synchronous", ["FULL", "NORMAL"], insert),
+            false => insert(db),
         })
     }
 
@@ -92,20 +100,6 @@ impl Store {
             found.collect()
         })
     }
-}
-
-fn insert(db: &mut Connection, session: i64, record: &Record, digest: &Digest) -> Sql<()> {
-    let db = db.transaction()?;
-    let body = to_json(&record.event)?;
-    let values = params![session, record.number, record.time_ms, record.turn, body];
-    db.prepare_cached("INSERT INTO events VALUES (?1, ?2, ?3, ?4, ?5)")?
-        .execute(values)?;
-    if matches!(record.event, Event::Answer(_)) {
-        db.prepare_cached("DELETE FROM partials WHERE session = ?1")?
-            .execute([session])?;
-    }
-    update_digest(&db, session, digest)?;
-    db.commit()
 }
 
 fn search(db: &Connection, session: Row, text: &str) -> Sql<Option<Found>> {

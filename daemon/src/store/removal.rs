@@ -5,7 +5,7 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::database::{Sql, Store, pragma};
+use super::database::{Sql, Store, pragma, with_pragma};
 use crate::core::error::Result;
 
 const SOME_EVENTS: &str = "DELETE FROM events WHERE rowid IN
@@ -21,7 +21,11 @@ impl Store {
             db.execute("REPLACE INTO memos VALUES ('removed', ?1, 'null')", [key])?;
             db.commit()
         };
-        self.write(|db| self.under_pragma(db, "foreign_keys", ["OFF", "ON"], remove))
+        self.write(|db| {
+            with_pragma(db, "foreign_keys", ["OFF", "ON"], |db| {
+                self.with_room(db, remove)
+            })
+        })
     }
 
     pub fn erase_removed(&self) -> Result<()> {
@@ -34,7 +38,7 @@ impl Store {
     }
 
     /// One step. False if nothing was left to do.
-    fn erase_some(&self, db: &Connection) -> Sql<bool> {
+    fn erase_some(&self, db: &mut Connection) -> Sql<bool> {
         let next = "SELECT subject FROM memos WHERE kind = 'removed' ORDER BY rowid DESC";
         let next = db.query_row(next, [], |row| row.get::<_, String>(0));
         let Some(key) = next.optional()? else {
@@ -52,7 +56,9 @@ impl Store {
             }
             db.execute_batch("PRAGMA auto_vacuum = FULL")
         };
-        self.under_pragma(db, "secure_delete", ["FAST", "ON"], erase)?;
+        with_pragma(db, "secure_delete", ["FAST", "ON"], |db| {
+            self.with_room(db, erase)
+        })?;
         let remains = "SELECT 1 FROM events WHERE session = ?1";
         if !db.prepare(remains)?.exists([&key])? {
             clear_log(db)?;
@@ -60,19 +66,6 @@ impl Store {
             db.execute(memo, [&key])?;
         }
         Ok(true)
-    }
-
-    /// Does `work` with room, and with a pragma set to `during`. It is `after` again in any case.
-    fn under_pragma(
-        &self,
-        db: &Connection,
-        name: &str,
-        [during, after]: [&str; 2],
-        work: impl Fn(&Connection) -> Sql<()>,
-    ) -> Sql<()> {
-        db.pragma_update(None, name, during)?;
-        let done = self.with_room(db, work);
-        db.pragma_update(None, name, after).and(done)
     }
 
     /// If `work` fails, frees what room there is to free, and tries once more.

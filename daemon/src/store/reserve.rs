@@ -9,7 +9,7 @@ use crate::files::path::open_private;
 /// Enough to move a whole write-ahead log into the database, and for one step of a removal.
 const BYTES: u64 = 8 << 20;
 
-/// Only a full disk needs it, so failing to grow or shrink is no error.
+/// Only a full disk needs the reserve, so failing to grow or shrink is no error.
 pub struct Reserve(File);
 
 impl Reserve {

@@ -103,7 +103,7 @@ impl Store {
 }
 
 impl Row {
-    /// It was opened and left without a name or a question.
+    /// Whether the session was opened and left without a name or a question.
     pub fn is_blank(&self) -> bool {
         self.name == self.id && self.digest.title.is_empty()
     }

@@ -15,7 +15,7 @@ const MAX_CONNECTIONS: usize = 384;
 /// How long a connection may stay open without a request.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
-/// `axum::serve` has neither bound.
+/// Unlike `axum::serve`, this bounds the number of connections and their idle time.
 pub async fn serve(mut listener: TcpListener, router: Router) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut http = http1::Builder::new();

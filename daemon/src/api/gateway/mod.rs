@@ -32,7 +32,7 @@ const RUN_VARIABLES: [&str; 4] = ["MM_PROVIDER", "MM_BASE_URL", "MM_MODEL", "MM_
 /// Every command waits for the status, so a host name that does not resolve must fail soon.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 
-/// Dropping it closes its port.
+/// Dropping the gateway closes its port.
 pub struct Gateway {
     shared: Arc<Shared>,
     listening: Mutex<Option<Listening>>,
@@ -41,7 +41,7 @@ pub struct Gateway {
 #[derive(Debug, Default)]
 pub struct Status {
     pub address: Option<SocketAddr>,
-    /// Why it does not serve, if it should.
+    /// Why the gateway does not serve, if it should.
     pub error: Option<String>,
 }
 

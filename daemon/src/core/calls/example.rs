@@ -58,7 +58,7 @@ const OBJECTS: [&str; 10] = [
     "anything",
     "something",
 ];
-/// Before a negation, these make it a report: "it did not run".
+/// Words that turn the negation after them into a report: "it did not run".
 const REPORTING: [&str; 7] = ["did", "does", "could", "was", "were", "has", "have"];
 const WARNINGS: [&str; 22] = [
     "is dangerous",

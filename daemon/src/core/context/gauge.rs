@@ -19,10 +19,10 @@ const SMALLEST_SAMPLE: u32 = 32;
 /// The size of text, in quarters of a token.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Weight {
-    /// For a typical tokenizer.
+    /// The size for a typical tokenizer.
     usual: u64,
-    /// For one that packs digits, symbols and padding as well as words, behind a template that
-    /// leaves out all that it may.
+    /// The size for a tokenizer that packs digits, symbols and padding as well as words, behind a
+    /// template that leaves out all that it may.
     least: u64,
 }
 

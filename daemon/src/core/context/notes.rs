@@ -4,7 +4,7 @@ use std::{fmt::Write, path::Path};
 
 use crate::core::{choice::Mode, event::Facts};
 
-/// The same in every project, so that all sessions on a server share its cache.
+/// The system prompt. It is the same in every project, so that all sessions on a server share its cache.
 pub const SYSTEM: &str = "You are mm, a coding agent. Use the tools to inspect and change the \
     user's project instead of guessing. Read a file before you edit it, keep changes small, and \
     check them. Answer briefly. Text in <note> tags comes from mm.";

@@ -20,11 +20,11 @@ use crate::{
 
 pub struct Answer {
     face: Face,
-    /// As the client wrote it.
+    /// The model's name as the client wrote it.
     model: String,
     began: Timestamp,
     id_prefix: String,
-    /// Taken at the end.
+    /// `None` once the answer has ended.
     reader: Option<Reader>,
     /// Whether to look in the text for calls and `<think>`. If not, it is passed on untouched.
     sifts: bool,
