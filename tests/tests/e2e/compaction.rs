@@ -186,10 +186,6 @@ async fn a_failed_background_summary_is_not_tried_in_a_loop() {
         .otherwise(summary_or(Reply::new(), text("Noted.")));
 
     session.turn("Pause").await.completed();
-    eventually("a summary request", async || {
-        !summary_requests(&fx).is_empty()
-    })
-    .await;
     session.settled().await;
 
     assert_eq!(summary_requests(&fx).len(), 1);

@@ -257,10 +257,9 @@ async fn a_failed_pre_read_is_silent() {
     let session = fx.session("s").await;
 
     session.preread("").await;
-    eventually("a pre-read", async || !fx.server.prereads().is_empty()).await;
     session.settled().await;
 
-    assert!(fx.server.prereads().len() <= 2);
+    assert!((1..=2).contains(&fx.server.prereads().len()));
     session.turn("Hello").await.completed();
     assert_eq!(session.log().await.notice_text(), "");
 }
