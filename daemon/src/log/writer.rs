@@ -135,8 +135,8 @@ impl Writer {
             let _ = changes.changed().await;
             sleep(SAVE_EVERY).await;
             let partial = changes.borrow_and_update().partial.clone();
-            if !partial.is_empty() {
-                self.store.save_partial(self.key, &partial)?;
+            if !partial.is_empty() && !self.store.try_save_partial(self.key, &partial)? {
+                changes.mark_changed();
             }
         }
     }

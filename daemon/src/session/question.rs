@@ -34,8 +34,6 @@ pub enum Attachment {
     /// The same, if there is such a file.
     Mention,
     Text(String),
-    /// Text that goes on from the question's own, but that the user did not type.
-    Piped(String),
     Image(Vec<u8>),
     /// Text or an image. If it is neither, an optional one is left out.
     Data {
@@ -55,15 +53,6 @@ impl Draft {
     }
 
     pub fn complete(mut self, directory: &Path, settings: &Settings) -> Result<Question> {
-        let typed = self.text.clone();
-        self.attachments.retain(|(_, attachment)| {
-            let Attachment::Piped(piped) = attachment else {
-                return true;
-            };
-            let gap = if self.text.is_empty() { "" } else { "\n\n" };
-            self.text.extend([gap, piped]);
-            false
-        });
         Self::check_size(&self.text)?;
         let path = |name: &str| settings.environment.absolute(name, directory);
         self.attachments
@@ -89,14 +78,9 @@ impl Draft {
                 directory.display()
             )));
         }
-        let expand = |text: String| {
-            project::expand_command(&text, directory, &settings.user_directory).unwrap_or(text)
-        };
-        let mut content = Content::from(expand(self.text.clone()));
-        let typed = match typed == self.text {
-            true => content.text.clone(),
-            false => expand(typed),
-        };
+        let expanded = project::expand_command(&self.text, directory, &settings.user_directory);
+        let typed = expanded.unwrap_or_else(|| self.text.clone());
+        let mut content = Content::from(typed.clone());
         Self::check_size(&content.text)?;
         let (mut names, mut files) = (Vec::new(), Vec::new());
         for (name, attachment) in self.attachments {

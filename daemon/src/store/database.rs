@@ -68,6 +68,10 @@ impl Store {
         self.off_runtime(|| work(&mut self.writer.lock()))
     }
 
+    pub(super) fn is_writing(&self) -> bool {
+        self.writer.is_locked()
+    }
+
     /// For short queries. They never wait for a write.
     pub(super) fn read<T>(&self, work: impl FnOnce(&Connection) -> Sql<T>) -> Result<T> {
         self.off_runtime(|| work(&self.reader.lock()))

@@ -72,11 +72,15 @@ impl Store {
         })
     }
 
-    pub fn save_partial(&self, session: i64, partial: &Partial) -> Result<()> {
+    /// Returns false rather than wait for another write, which would hold up the answer's tokens.
+    pub fn try_save_partial(&self, session: i64, partial: &Partial) -> Result<bool> {
+        if self.is_writing() {
+            return Ok(false);
+        }
         self.write(|db| {
             db.prepare_cached("REPLACE INTO partials VALUES (?1, ?2, ?3)")?
                 .execute(params![session, partial.text, partial.reasoning])
-                .map(drop)
+                .map(|_| true)
         })
     }
 

@@ -93,9 +93,6 @@ pub fn attachment(attachment: pb::Attachment) -> (String, Attachment) {
     let content = match attachment.content {
         None if attachment.optional => Attachment::Mention,
         None => Attachment::File,
-        Some(pb::attachment::Content::Text(text)) if attachment.name.is_empty() => {
-            Attachment::Piped(text)
-        }
         Some(pb::attachment::Content::Text(text)) => Attachment::Text(text),
         Some(pb::attachment::Content::Image(bytes)) => Attachment::Image(bytes),
         Some(pb::attachment::Content::Data(bytes)) => Attachment::Data {

@@ -1,12 +1,18 @@
 //! The rows. Each says only where it differs from a plain OpenAI-compatible server.
 
-use super::{LoadEffect, Loader, Mark, Names, Provider, Running};
+use super::row::{LoadEffect, Loader, Mark, Names, Provider, Running};
 
 /// In the order in which their marks are tried.
 pub static ALL: &[Provider] = &[LLAMACPP, LLAMASWAP, DMR, LLMMAN, OLLAMA, OPENAI];
 
 /// The row for a server that no other row describes.
 pub static GENERIC: &Provider = &OPENAI;
+
+/// The row of that name, in any letter case.
+pub fn named(name: &str) -> Option<&'static Provider> {
+    ALL.iter()
+        .find(|row| row.name.eq_ignore_ascii_case(name.trim()))
+}
 
 const PLAIN: Provider = Provider {
     name: "",
@@ -234,3 +240,36 @@ const OPENAI: Provider = Provider {
     ],
     ..PLAIN
 };
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, Value};
+
+    use super::*;
+
+    #[test]
+    fn every_row_is_well_formed() {
+        for row in ALL {
+            assert_eq!(named(&row.name.to_uppercase()), Some(row));
+            let urls = row.default_url.iter().chain(&row.default_fallback);
+            for url in urls.chain(row.usual_urls) {
+                assert_eq!(row.url(url).unwrap().as_str(), *url);
+            }
+            for switch in [row.reasoning_off, row.reasoning_on] {
+                serde_json::from_str::<Map<String, Value>>(switch).unwrap();
+            }
+        }
+        assert_eq!(ALL.last(), Some(GENERIC), "it matches every server");
+    }
+
+    #[test]
+    fn model_names() {
+        let check = |row, listed, asked| named(row).unwrap().same_model(listed, asked);
+        assert!(check("ollama", "smol:latest", "SMOL"));
+        assert!(!check("ollama", "smol:1b", "smol"));
+        assert!(!check("ollama", "someone/smol:latest", "smol"));
+        assert!(check("dmr", "registry.example/ai/smol:latest", "ai/smol"));
+        assert!(check("llmman", "registry.example/ai/smol:latest", "smol"));
+        assert!(!check("dmr", "ai/not-smol:latest", "smol"));
+    }
+}
