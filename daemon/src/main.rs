@@ -46,7 +46,7 @@ fn main() -> ExitCode {
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(Command::Sandbox(arguments)) = arguments.command {
-        return Err(sandbox::exec(arguments));
+        return Err(sandbox::exec(&arguments));
     }
     if arguments.print_schema {
         let schema = schemars::schema_for!(mmd::Layer);

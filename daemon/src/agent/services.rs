@@ -13,7 +13,7 @@ use crate::{
     models::Models,
     project::Vaults,
     store::Store,
-    tools::{Rule, Tools},
+    tools::{Rule, Tools, parse_rule},
 };
 
 pub struct Services {
@@ -38,6 +38,6 @@ impl Services {
 }
 
 pub fn parse_rules(rules: &[String]) -> Result<Vec<Rule>, String> {
-    let parse = |rule: &String| rule.parse().map_err(|why| format!("allow {rule:?}: {why}"));
+    let parse = |rule: &String| parse_rule(rule).map_err(|why| format!("allow {rule:?}: {why}"));
     rules.iter().map(parse).collect()
 }

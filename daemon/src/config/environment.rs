@@ -72,6 +72,16 @@ impl Environment {
         }
     }
 
+    /// Resolves a path that the settings grant, unless it is in the project: a symlink there may be
+    /// the model's work, and must not stretch the grant.
+    pub fn granted(&self, path: &Path, project: &Path) -> PathBuf {
+        let path = self.absolute(path, project);
+        match path.starts_with(project) && path.iter().all(|name| name != "..") {
+            true => path,
+            false => path::real(&path),
+        }
+    }
+
     /// Finds a program on the `PATH`, but not in the project, where a model could plant one.
     pub fn program(&self, name: &str, project: &Path) -> Option<PathBuf> {
         let listed = env::split_paths(self.get("PATH").unwrap_or_default());

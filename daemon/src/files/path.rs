@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Component, Path, PathBuf},
 };
 
@@ -85,6 +85,41 @@ pub fn entries(directory: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// The files below a path, or the path itself if it is not a directory.
+pub fn files_below(path: PathBuf) -> Vec<PathBuf> {
+    match path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        true => entries(&path).into_iter().flat_map(files_below).collect(),
+        false => vec![path],
+    }
+}
+
+/// Reads only a regular file: opening a pipe would block.
+pub fn read_regular(file: &Path) -> Option<Vec<u8>> {
+    file.is_file().then(|| fs::read(file))?.ok()
+}
+
+/// Like `read_regular`; empty if there is nothing to read.
+pub fn read_text(file: &Path) -> String {
+    String::from_utf8_lossy(&read_regular(file).unwrap_or_default()).into()
+}
+
+/// Where a file leads that names a directory after a prefix, as a worktree's `.git` does.
+pub fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = String::from_utf8(read_regular(file)?).ok()?;
+    Some(real(
+        &file.parent()?.join(text.strip_prefix(prefix)?.trim()),
+    ))
+}
+
+/// Gives a directory's owner back the rights that a command may have taken.
+pub fn unlock(directory: &Path) {
+    if let Ok(metadata) = directory.metadata()
+        && metadata.mode() & 0o700 != 0o700
+    {
+        _ = fs::set_permissions(directory, Permissions::from_mode(metadata.mode() | 0o700));
+    }
+}
+
 /// Walks what `.gitignore` lets through, dotfiles too, but not `.git` or the `excluded` paths.
 pub fn walk(root: &Path, excluded: Vec<PathBuf>) -> WalkBuilder {
     let is_in_repository = repository(root).is_some();
@@ -123,7 +158,7 @@ pub fn remove_tree(directory: &Path) -> io::Result<()> {
         let mut closed = vec![directory.to_owned()];
         while let Some(next) = closed.pop() {
             if next.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-                _ = fs::set_permissions(&next, Permissions::from_mode(0o700));
+                unlock(&next);
                 closed.extend(entries(&next));
             }
         }

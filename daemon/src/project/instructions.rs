@@ -19,18 +19,12 @@ pub struct Instructions {
 pub fn instructions(directory: &Path, user_config_directory: &Path) -> Instructions {
     let project = &path::real(directory);
     let mut instructions = Instructions::default();
-    instructions.add_file(
-        &Source::of_user(user_config_directory.into()),
-        project,
-        usize::MAX,
-    );
-    let directories: Vec<_> = path::up_to_repository(project).collect();
-    for directory in directories.into_iter().rev() {
-        instructions.add_file(
-            &Source::in_project(directory.into(), project),
-            project,
-            usize::MAX,
-        );
+    let mut sources: Vec<_> = path::up_to_repository(project)
+        .map(|directory| Source::in_project(directory.into(), project))
+        .chain([Source::of_user(user_config_directory.into())])
+        .collect();
+    while let Some(source) = sources.pop() {
+        instructions.add_file(&source, project, usize::MAX);
     }
     let skills = skills::list(project, user_config_directory, &mut instructions.warnings);
     instructions.add(&skills);

@@ -6,7 +6,7 @@ mod document;
 mod instructions;
 mod skills;
 
-pub use checkpoints::{Checkpoints, Coverage, Vaults};
+pub use checkpoints::{Checkpoints, Coverage, Vaults, blob_hash};
 pub use commands::{commands, expand_command};
 pub use instructions::{Instructions, instructions, nested_instructions};
 pub use skills::skill_directories;

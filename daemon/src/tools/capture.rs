@@ -4,15 +4,18 @@ use std::{
     collections::VecDeque,
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
+use tokio::task::block_in_place;
+
+use super::context::CallContext;
 use crate::{core::clip::join_ends, files::path};
 
 const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_FILES: usize = 16;
 
+#[derive(Default)]
 pub struct Capture {
     directory: PathBuf,
     limit: usize,
@@ -23,14 +26,11 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(directory: &Path, limit: usize) -> Self {
+    pub fn new(context: &CallContext) -> Self {
         Self {
-            directory: directory.into(),
-            limit,
-            head: Vec::new(),
-            tail: VecDeque::new(),
-            total: 0,
-            saved: None,
+            directory: context.session.saved_output.clone(),
+            limit: context.scope.output_bytes,
+            ..Self::default()
         }
     }
 
@@ -39,9 +39,9 @@ impl Capture {
             self.save();
         }
         let fitting = |room: usize| &bytes[..bytes.len().min(room.saturating_sub(self.total))];
-        if let Some((_, file)) = &mut self.saved {
+        if let Some((_, file)) = self.saved.as_mut().filter(|_| self.total < MAX_FILE_BYTES) {
             // On a full disk, head and tail still reach the model.
-            _ = file.write_all(fitting(MAX_FILE_BYTES));
+            _ = block_in_place(|| file.write_all(fitting(MAX_FILE_BYTES)));
         }
         self.head.extend(fitting(self.limit));
         self.tail.extend(bytes);
@@ -53,7 +53,7 @@ impl Capture {
     /// Writes the output to a file from now on, with what came before.
     pub fn save(&mut self) -> Option<&Path> {
         if self.saved.is_none() && self.total == self.head.len() {
-            self.saved = create(&self.directory, &self.head).ok();
+            self.saved = block_in_place(|| create(&self.directory, &self.head)).ok();
         }
         self.saved.as_ref().map(|(path, _)| &**path)
     }
@@ -90,12 +90,7 @@ fn create(directory: &Path, start: &[u8]) -> io::Result<(PathBuf, File)> {
         }
     }
     let path = directory.join((numbers.last().unwrap_or(&0) + 1).to_string());
-    let mut options = File::options();
-    let mut file = options
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&path)?;
+    let mut file = path::open_private(&path)?;
     file.lock()?;
     file.write_all(start)?;
     Ok((path, file))

@@ -3,20 +3,23 @@
 use std::{
     fs,
     io::{self, PipeWriter, Write},
+    mem,
     process::Stdio,
-    sync::{Arc, Mutex},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use rustix::{
     fs::Mode,
     process::{Pid, Signal, kill_process_group, setsid, test_kill_process_group, umask},
 };
 use tokio::{
     process::{Child, Command},
-    time::{sleep, timeout},
+    task::{block_in_place, spawn_blocking},
+    time::sleep,
 };
 
 /// Reads a group's id, then ends the group when its input closes without a second line. That also
@@ -83,21 +86,12 @@ impl Group {
         Members(self.id)
     }
 
-    pub fn is_alive(&self) -> bool {
-        has_members(self.id)
-    }
-
     /// Like dropping it, but waits until the processes have gone.
     pub async fn end(self) {
-        let id = self.id;
-        _ = kill_process_group(id, Signal::TERM);
+        let members = self.members();
+        _ = kill_process_group(self.id, Signal::TERM);
         drop(self);
-        let gone = async {
-            while has_members(id) {
-                sleep(POLL).await;
-            }
-        };
-        _ = timeout(ENDING, gone).await;
+        _ = spawn_blocking(move || members.wait()).await;
     }
 
     /// Lets go of a group that has ended, whose id may soon be another's.
@@ -110,6 +104,10 @@ impl Group {
 pub struct Members(Pid);
 
 impl Members {
+    pub fn are_alive(&self) -> bool {
+        block_in_place(|| has_members(self.0))
+    }
+
     /// Blocks for as long as a dropped group takes to end.
     pub fn wait(&self) {
         let start = Instant::now();
@@ -135,15 +133,11 @@ pub fn set_umask(command: &mut Command, mask: u32) {
 /// Where `/proc` lists them, processes that made a group of their own count too.
 fn has_members(leader: Pid) -> bool {
     let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-    test_kill_process_group(leader).is_ok() || {
-        let mut all = fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(pid);
-        // Unless the ids have just wrapped around, its descendants have higher ones.
-        all.any(|pid| pid.as_raw_pid() > leader.as_raw_pid() && session_of(pid) == Some(leader))
-    }
+    let all = || fs::read_dir("/proc").into_iter().flatten().flatten();
+    // Unless the ids have just wrapped around, the leader's descendants have higher ones.
+    let is_member =
+        |pid: Pid| pid.as_raw_pid() > leader.as_raw_pid() && session_of(pid) == Some(leader);
+    test_kill_process_group(leader).is_ok() || all().filter_map(pid).any(is_member)
 }
 
 fn session_of(pid: Pid) -> Option<Pid> {
@@ -158,54 +152,63 @@ fn session_of(pid: Pid) -> Option<Pid> {
 
 /// The groups that outlast their tool call.
 #[derive(Default)]
-pub struct Background(Arc<Mutex<Vec<Job>>>);
+pub struct Background(Arc<Mutex<Vec<LeftRunning>>>);
 
-pub struct Job {
-    pub session: String,
-    pub group: Group,
-    /// True until the end of the turn that left it behind with `&`.
-    pub ends_on_cancel: bool,
+struct LeftRunning {
+    session: String,
+    group: Group,
+    /// True until the end of the turn that left the group behind with `&`.
+    ends_on_cancel: bool,
+    is_new: bool,
 }
 
 impl Background {
-    pub fn adopt(&self, job: Job) {
-        let (jobs, id) = (self.0.clone(), job.group.id);
-        jobs.lock().unwrap().push(job);
+    /// Keeps a group until its last process has ended.
+    pub fn adopt(&self, session: &str, group: Group, ends_on_cancel: bool) {
+        let (all, members) = (self.0.clone(), group.members());
+        all.lock().push(LeftRunning {
+            session: session.into(),
+            group,
+            ends_on_cancel,
+            is_new: true,
+        });
         tokio::spawn(async move {
-            while has_members(id) {
+            while members.are_alive() {
                 sleep(Duration::from_secs(1)).await;
             }
-            let mut jobs = jobs.lock().unwrap();
-            for job in jobs.extract_if(.., |job| job.group.id == id) {
-                job.group.release();
+            for ended in all.lock().extract_if(.., |it| it.group.id == members.0) {
+                ended.group.release();
             }
         });
     }
 
-    pub fn has(&self, which: impl Fn(&Job) -> bool) -> bool {
-        self.0.lock().unwrap().iter().any(which)
+    pub fn has(&self, session: &str, id: i32) -> bool {
+        (self.0.lock().iter()).any(|it| it.session == session && it.group.id() == id)
     }
 
-    pub fn groups_of(&self, session: &str) -> Vec<i32> {
-        let jobs = self.0.lock().unwrap();
-        let own = jobs.iter().filter(|job| job.session == session);
-        own.map(|job| job.group.id()).collect()
+    /// Whether the session has left a group running since this was last asked.
+    pub fn has_new(&self, session: &str) -> bool {
+        let mut all = self.0.lock();
+        let own = all.iter_mut().filter(|it| it.session == session);
+        own.fold(false, |any, it| mem::take(&mut it.is_new) | any)
     }
 
-    /// From now on, a cancel spares what this session has running.
-    pub fn keep(&self, session: &str) {
-        let mut jobs = self.0.lock().unwrap();
-        for job in jobs.iter_mut().filter(|job| job.session == session) {
-            job.ends_on_cancel = false;
-        }
+    /// A later cancel spares the groups that outlast this turn.
+    pub fn end_turn(&self, session: &str, cancelled: bool) {
+        let is_of_turn =
+            |it: &mut LeftRunning| it.session == session && mem::take(&mut it.ends_on_cancel);
+        self.0
+            .lock()
+            .retain_mut(|it| !(is_of_turn(it) && cancelled));
     }
 
-    pub fn end(&self, which: impl Fn(&Job) -> bool) {
-        self.0.lock().unwrap().retain(|job| !which(job));
+    pub fn end(&self, session: &str) {
+        self.0.lock().retain(|it| it.session != session);
     }
 
-    pub async fn end_and_wait(&self, which: impl Fn(&Job) -> bool) {
-        let jobs = Vec::from_iter(self.0.lock().unwrap().extract_if(.., |job| which(job)));
-        join_all(jobs.into_iter().map(|job| job.group.end())).await;
+    /// Ends the groups with these ids, and waits until they have gone.
+    pub async fn stop(&self, is_meant: impl Fn(i32) -> bool) {
+        let meant = Vec::from_iter(self.0.lock().extract_if(.., |it| is_meant(it.group.id())));
+        join_all(meant.into_iter().map(|it| it.group.end())).await;
     }
 }

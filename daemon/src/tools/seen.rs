@@ -1,9 +1,8 @@
-//! Remembers each file as the model last saw it. It is kept on disk, to outlast the daemon.
+//! Remembers each file as the model last saw it. The record is on disk, to outlast the daemon.
 
 use std::{
     fs, io,
     ops::Range,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -18,10 +17,8 @@ use crate::files::path;
 pub const ALL_LINES: Range<usize> = 1..usize::MAX;
 pub const NO_LINES: Range<usize> = 1..1;
 
-pub struct Seen {
-    /// Holds one small file for each path, named by the path's hash.
-    directory: PathBuf,
-}
+/// A directory with one small file for each path, named by the path's hash.
+pub struct Seen(pub PathBuf);
 
 /// What the model knows of a file's present content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +37,6 @@ struct Entry {
 }
 
 impl Seen {
-    pub fn new(directory: PathBuf) -> Self {
-        Self { directory }
-    }
-
     /// Adds these lines to those seen of the same content.
     pub fn record(&self, path: &Path, content: &[u8], lines: Range<usize>) {
         let version = version(content);
@@ -52,7 +45,7 @@ impl Seen {
         lines.sort_by_key(|range| (range.start, range.end));
         lines.dedup();
         let write = || -> io::Result<()> {
-            path::create_private(&self.directory)?;
+            path::create_private(&self.0)?;
             fs::write(
                 self.file(path),
                 serde_json::to_vec(&Entry { version, lines })?,
@@ -81,10 +74,10 @@ impl Seen {
     }
 
     pub fn copy_to(&self, other: &Self) -> io::Result<()> {
-        for file in path::entries(&self.directory) {
-            path::create_private(&other.directory)?;
+        for file in path::entries(&self.0) {
+            path::create_private(&other.0)?;
             let name = file.file_name().unwrap_or_default();
-            fs::copy(&file, other.directory.join(name))?;
+            fs::copy(&file, other.0.join(name))?;
         }
         Ok(())
     }
@@ -94,8 +87,8 @@ impl Seen {
     }
 
     fn file(&self, path: &Path) -> PathBuf {
-        let name = fingerprint(path.as_os_str().as_bytes());
-        self.directory.join(name)
+        self.0
+            .join(fingerprint(path.as_os_str().as_encoded_bytes()))
     }
 }
 

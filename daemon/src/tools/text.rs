@@ -7,6 +7,8 @@ use bstr::ByteSlice;
 use similar::TextDiff;
 
 pub const BOM: &[u8] = "\u{feff}".as_bytes();
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
+pub const MAX_IMAGE_BYTES: u64 = 10 << 20;
 pub const DIFF_TIMEOUT: Duration = Duration::from_millis(200);
 /// As in git, a NUL within this many bytes marks a file as binary.
 const SNIFFED_BYTES: usize = 8000;
@@ -54,15 +56,11 @@ pub fn appending(before: &[u8], content: &str) -> anyhow::Result<Vec<u8>> {
         "it is not UTF-8, so only ASCII can be added to it"
     );
     let last_newline = before.rfind_byte(b'\n');
-    Ok(
-        match last_newline.is_some_and(|at| before[..at].ends_with(b"\r")) {
-            true => {
-                let content = content.replace("\r\n", "\n").replace('\n', "\r\n");
-                [before, content.as_bytes()].concat()
-            }
-            false => [before, content.as_bytes()].concat(),
-        },
-    )
+    let content = match last_newline.is_some_and(|at| before[..at].ends_with(b"\r")) {
+        true => &content.replace("\r\n", "\n").replace('\n', "\r\n"),
+        false => content,
+    };
+    Ok([before, content.as_bytes()].concat())
 }
 
 /// Each line ends as the one whose place it takes, unless `new` brings its own CRLF.

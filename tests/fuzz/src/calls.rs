@@ -54,6 +54,7 @@ fn tools() -> Arc<[ToolSpec]> {
         static TOOLS: Arc<[ToolSpec]> = {
             let tool = |name: &str, properties| ToolSpec {
                 name: name.into(),
+                other_names: if name == "bash" { "shell" } else { "" },
                 description: String::new(),
                 parameters: json!({"type": "object", "properties": properties}),
             };

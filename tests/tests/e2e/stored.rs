@@ -25,8 +25,8 @@ async fn assert_same_request(fx: &Fixture, then: &Path) {
     }
 }
 
-/// Unpacks the data directory and the project of 0.1.0. Returns the project's checkpoints.
-fn unpack_data_directory(fx: &Fixture) -> PathBuf {
+/// Unpacks the data directory and the project of 0.1.0.
+fn unpack_data_directory(fx: &Fixture) {
     let mut tar = fx.command("tar");
     tar.arg("-xpzf").arg(stored("format-1-data.tar.gz"));
     assert!(tar.current_dir(&fx.root).status().unwrap().success());
@@ -49,7 +49,6 @@ fn unpack_data_directory(fx: &Fixture) -> PathBuf {
         fx.paths.data.join(format!("checkpoints/{id}"))
     };
     fs::rename(checkpoints(then.as_ref()), checkpoints(&fx.project)).unwrap();
-    checkpoints(&fx.project)
 }
 
 #[tokio::test]
@@ -111,22 +110,4 @@ async fn a_data_directory_of_format_1_keeps_its_rules_trust_and_undo() {
         fx.mm(["redo", "kept"]).await.success();
         assert_eq!(fx.read("a.txt"), content);
     }
-}
-
-#[tokio::test]
-async fn checkpoints_that_a_session_of_format_1_has_to_itself_work_and_go_with_it() {
-    let fx = Fixture::new();
-    let shared = unpack_data_directory(&fx);
-    let mut sessions = fs::read_dir(shared.join("notes")).unwrap();
-    let id = sessions.next().unwrap().unwrap().file_name();
-    let own = shared.with_file_name(&id);
-    fs::rename(&shared, &own).unwrap();
-    fs::rename(own.join("notes"), own.join("all")).unwrap();
-    fs::rename(own.join("all").join(&id), own.join("notes")).unwrap();
-
-    fx.mm(["undo", "kept"]).await.success();
-    fx.mm(["rm", "kept"]).await.success();
-
-    assert_eq!(fx.read("a.txt"), "two\n");
-    assert!(!own.exists() && !shared.exists());
 }

@@ -152,7 +152,7 @@ impl<'a> Attempt<'a> {
             .agent
             .workspace()
             .toolbox()
-            .prepare(&call, scope)
+            .prepare(call.clone(), scope)
             .await?;
         self.shown = event::Action {
             subject: action.subject.clone(),

@@ -32,7 +32,12 @@ pub(super) struct Listener<'a> {
 
 pub(super) fn callable_tools(log: &Log, question: &Question) -> Arc<[ToolSpec]> {
     let setup = log.setup().filter(|_| !question.no_tools);
-    setup.map(|setup| setup.tools.clone()).unwrap_or_default()
+    let with_other_names = |saved: &ToolSpec| ToolSpec {
+        other_names: crate::tools::other_names(&saved.name),
+        ..saved.clone()
+    };
+    let saved = setup.iter().flat_map(|setup| setup.tools.iter());
+    saved.map(with_other_names).collect()
 }
 
 impl<'a> Listener<'a> {

@@ -8,24 +8,6 @@ use crate::core::chat::{
     arguments::{self, Arguments, folded, is_among, is_integer, is_number, means},
 };
 
-/// Names that models learnt elsewhere, as [`folded`] leaves them.
-const TOOLS: &[(&str, &str)] = &[
-    (
-        "bash",
-        "shell sh run exec execute terminal runcommand executecommand executebash runshellcommand",
-    ),
-    ("read", "readfile view viewfile cat openfile"),
-    ("write", "writefile writetofile createfile"),
-    (
-        "edit",
-        "editfile replace strreplace replaceinfile searchreplace",
-    ),
-    (
-        "search",
-        "grep rg ripgrep searchfiles grepsearch searchfilecontent",
-    ),
-];
-
 /// The call that runs. The history keeps the one that the model made.
 pub fn normalise(call: &Call, tools: &[ToolSpec]) -> Result<Call, String> {
     let Some(tool) = offered(&call.name, tools) else {
@@ -56,10 +38,8 @@ pub fn normalise(call: &Call, tools: &[ToolSpec]) -> Result<Call, String> {
 pub(super) fn offered<'a>(name: &str, tools: &'a [ToolSpec]) -> Option<&'a ToolSpec> {
     let bare = name.strip_prefix("functions.").unwrap_or(name);
     let exact = tools.iter().find(|tool| tool.name == name);
-    let is_meant = |tool: &&ToolSpec| {
-        let mut others = TOOLS.iter().filter(|(usual, _)| *usual == tool.name);
-        folded(bare) == folded(&tool.name) || others.any(|(_, others)| is_among(bare, others))
-    };
+    let is_meant =
+        |it: &&ToolSpec| folded(bare) == folded(&it.name) || is_among(bare, it.other_names);
     exact.or_else(|| only(tools.iter().filter(is_meant)))
 }
 

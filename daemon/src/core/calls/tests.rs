@@ -14,6 +14,7 @@ const RAN_LS: &str = r#"bash {"command": "ls"}"#;
 fn tools() -> Arc<[ToolSpec]> {
     let tool = |name: &str, properties| ToolSpec {
         name: name.into(),
+        other_names: crate::tools::other_names(name),
         description: format!("Does {name}."),
         parameters: json!({"type": "object", "properties": properties, "required": ["path"]}),
     };

@@ -63,6 +63,9 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,
+    /// Names that models learnt elsewhere, as `arguments::is_among` takes them. Never sent or saved.
+    #[serde(skip)]
+    pub other_names: &'static str,
     pub description: String,
     pub parameters: Value,
 }

@@ -236,6 +236,7 @@ async fn the_body_takes_sampling_but_keeps_its_own_keys() {
     let mut prompt = Prompt::default();
     let (name, description) = Default::default();
     prompt.tools = Arc::new([ToolSpec {
+        other_names: "",
         name,
         description,
         parameters: json!({}),

@@ -14,6 +14,7 @@ use super::{
     objects::Id,
     snapshot::Camera,
     state::{self, CRASHED, Change, Name, Record, State},
+    survey::{Found, Treatment},
 };
 use crate::files::atomic::Attributes;
 
@@ -32,10 +33,11 @@ type Files = BTreeMap<Name, State>;
 /// What a turn made of the tree `before`. `after` is `None` if a crash ended the turn, and `now`
 /// then lists the project. Its changes cannot be told from later ones, so all of them stay.
 pub fn record(
-    (git, camera): (&Git, &Camera),
+    git: &Git,
+    camera: &Camera,
     notes: &Path,
     (before, after): (&str, Option<&str>),
-    now: impl Iterator<Item = Name>,
+    now: Found,
 ) -> anyhow::Result<Record> {
     let load = |tree| state::load::<Notes>(&notes.join(tree))?.context("the checkpoint is gone");
     let (noted, has_crashed) = (load(before)?, after.is_none());
@@ -43,7 +45,8 @@ pub fn record(
     let (mut new, moved_in) = match after {
         Some(after) => (files(git, after, &noted.modes)?, load(after)?.moved_in),
         None => {
-            let names = now.chain(old.keys().cloned());
+            let saved = now.into_iter().filter(|(_, it)| it.1 == Treatment::Save);
+            let names = saved.map(|(name, _)| name).chain(old.keys().cloned());
             let states = names.map(|name| Ok((name.clone(), camera.state(&name)?)));
             let mut files: Files = states.collect::<anyhow::Result<_>>()?;
             files.retain(|_, state| state.object().is_some());
@@ -69,22 +72,16 @@ pub fn record(
                 (None, now @ State::Directory(_)) => (State::Absent, now),
                 _ => continue,
             };
-            changes
-                .entry(parent)
-                .or_insert((before, after, has_crashed));
+            let change = Change::new(&parent, before, after, has_crashed);
+            changes.entry(parent).or_insert(change);
         }
         let stays = has_crashed || only_looks_new || moved_in.contains(&name.shown());
-        let states = with_present_attributes(before, new.remove(&name), camera.state(&name)?);
-        changes.insert(name, (states.0, states.1, stays));
+        let (before, after) =
+            with_present_attributes(before, new.remove(&name), camera.state(&name)?);
+        changes.insert(name.clone(), Change::new(&name, before, after, stays));
     }
-    let change = |(name, (before, after, stays))| Change {
-        name,
-        before,
-        after,
-        stays,
-    };
     Ok(Record {
-        changes: changes.into_iter().map(change).collect(),
+        changes: changes.into_values().collect(),
         notes: Vec::from_iter(has_crashed.then(|| CRASHED.into())),
         ..Record::default()
     })
@@ -117,10 +114,7 @@ fn files(git: &Git, tree: &str, modes: &BTreeMap<String, u32>) -> anyhow::Result
 /// A tree has no owners, and the modes after a turn were not noted. The file's own will do.
 fn with_present_attributes(mut before: State, after: Option<State>, now: State) -> (State, State) {
     if let (State::File(_, old), State::File(_, present)) = (&mut before, &now) {
-        *old = Attributes {
-            mode: old.mode,
-            ..present.clone()
-        };
+        (old.owner, old.extended) = (present.owner, present.extended.clone());
     }
     match after {
         Some(after) if after.object() == now.object() => (before, now),

@@ -12,11 +12,6 @@ use anyhow::{Context, ensure};
 
 use crate::{config::Environment, files::path};
 
-const SKELETON: [(&str, &str); 2] = [
-    ("config", "[core]\nquotePath = false\n"),
-    ("HEAD", "ref: refs/heads/none\n"),
-];
-
 pub struct Git<'a> {
     program: PathBuf,
     store: &'a Path,
@@ -33,9 +28,8 @@ impl<'a> Git<'a> {
         if !fs::metadata(store.join("HEAD")).is_ok_and(|head| head.len() > 0) {
             path::create_private(&store.join("objects"))?;
             path::create_private(&store.join("refs"))?;
-            for (name, text) in SKELETON {
-                fs::write(store.join(name), text)?;
-            }
+            fs::write(store.join("config"), "[core]\nquotePath = false\n")?;
+            fs::write(store.join("HEAD"), "ref: refs/heads/none\n")?;
         }
         Ok(Self { program, store })
     }
@@ -43,9 +37,8 @@ impl<'a> Git<'a> {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(arguments).current_dir(self.store).env_clear();
-        command
-            .env("GIT_DIR", self.store)
-            .env("GIT_CONFIG_NOSYSTEM", "1");
+        command.env("GIT_DIR", self.store);
+        command.env("GIT_CONFIG_NOSYSTEM", "1");
         command
     }
 
@@ -64,11 +57,8 @@ impl<'a> Git<'a> {
         let mut stdin = tempfile::tempfile_in(self.store)?;
         stdin.write_all(input)?;
         stdin.rewind()?;
-        command
-            .stdin(stdin)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = command.spawn().context("cannot run git")?;
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.stdin(stdin).spawn().context("cannot run git")?;
         let mut printed = Vec::new();
         let stdout = child.stdout.take().expect("stdout is piped");
         stdout.take(limit as u64).read_to_end(&mut printed)?;

@@ -9,7 +9,7 @@ use std::{
 
 use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
 use serde::{Deserialize, Serialize};
-use sha1::{Digest, Sha1};
+use sha1::{Digest, Sha1, digest::Output};
 use tempfile::NamedTempFile;
 
 use crate::files::path;
@@ -22,8 +22,7 @@ pub struct Objects(pub PathBuf);
 
 impl Id {
     fn of(content: &[u8]) -> Self {
-        let hash = Sha1::new_with_prefix(header(content)).chain_update(content);
-        Self(format!("{:x}", hash.finalize()))
+        Self(format!("{:x}", blob_hash(content)))
     }
 }
 
@@ -62,11 +61,9 @@ impl Objects {
     }
 
     pub fn keep_only(&self, needed: &HashSet<Id>) -> io::Result<()> {
-        for object in path::entries(&self.0)
-            .iter()
-            .flat_map(|folder| path::entries(folder))
-        {
-            if !needed.contains(&Id(path::shown(&object, &self.0).replace('/', ""))) {
+        for object in path::files_below(self.0.clone()) {
+            let id = Id(path::shown(&object, &self.0).replace('/', ""));
+            if object.is_file() && !needed.contains(&id) {
                 fs::remove_file(object)?;
             }
         }
@@ -77,6 +74,11 @@ impl Objects {
         let (folder, name) = id.split_at_checked(2).unwrap_or_default();
         self.0.join(folder).join(name)
     }
+}
+
+/// The hash by which git knows this content.
+pub fn blob_hash(content: &[u8]) -> Output<Sha1> {
+    (Sha1::new_with_prefix(header(content)).chain_update(content)).finalize()
 }
 
 fn header(content: &[u8]) -> String {

@@ -3,11 +3,11 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io,
     os::unix::{
         ffi::OsStringExt,
-        fs::{PermissionsExt, lchown, symlink},
+        fs::{lchown, symlink},
     },
     path::Path,
 };
@@ -18,10 +18,7 @@ use super::{
     snapshot::Camera,
     state::{Change, Name, Record, State},
 };
-use crate::files::{
-    atomic::{self, Attributes},
-    path,
-};
+use crate::files::{atomic, path};
 
 #[derive(Default)]
 pub struct Plan {
@@ -61,12 +58,8 @@ impl Plan {
                 (false, false) => plan.partly.push(name.clone()),
             }
             if *target != now {
-                plan.changes.push(Change {
-                    name: name.clone(),
-                    after: target.clone(),
-                    before: now,
-                    stays: false,
-                });
+                plan.changes
+                    .push(Change::new(name, now.clone(), target.clone(), false));
             }
         }
         Ok(plan)
@@ -75,8 +68,12 @@ impl Plan {
     /// Leaves in `changes` what was really done.
     pub fn carry_out(&mut self, camera: &Camera) -> anyhow::Result<()> {
         let failed = |change: &Change| format!("cannot restore {}", change.name.shown());
-        for change in &self.changes {
-            unlock(change, camera);
+        let is_directory = |it: &&Change| camera.metadata(&it.name).is_some_and(|it| it.is_dir());
+        // The call may have made a directory read-only.
+        for change in self.changes.iter().filter(is_directory) {
+            if matches!(change.before, State::Directory(_)) {
+                path::unlock(&change.name.within(&camera.project));
+            }
         }
         // Removals come first: a new file may stand where an old directory belongs.
         for change in self.changes.iter().rev() {
@@ -86,11 +83,9 @@ impl Plan {
             fill(change, camera).with_context(|| failed(change))?;
         }
         // Last, since a directory may be read-only.
-        for change in self.changes.iter().rev() {
-            if let State::Directory(attributes) = &change.after
-                && camera.metadata(&change.name).is_some_and(|it| it.is_dir())
-            {
-                let directory = File::open(change.name.within(camera.project));
+        for change in self.changes.iter().rev().filter(is_directory) {
+            if let State::Directory(attributes) = &change.after {
+                let directory = File::open(change.name.within(&camera.project));
                 _ = directory.and_then(|it| attributes.apply(&it));
             }
         }
@@ -105,13 +100,6 @@ impl Plan {
         }
         self.kept.sort();
         Ok(())
-    }
-}
-
-impl Change {
-    /// Directories come and go with their files, and are not worth a word.
-    pub fn is_of_a_file(&self) -> bool {
-        self.before.object().or(self.after.object()).is_some()
     }
 }
 
@@ -131,20 +119,9 @@ fn histories(records: &[Record]) -> BTreeMap<&Name, Vec<(&Change, bool)>> {
     histories
 }
 
-/// Opens a directory that the call made read-only, so that its files can be taken back.
-fn unlock(change: &Change, camera: &Camera) {
-    if let State::Directory(Attributes { mode, .. }) = change.before
-        && mode & 0o700 != 0o700
-        && camera.metadata(&change.name).is_some_and(|it| it.is_dir())
-    {
-        let open = Permissions::from_mode(mode | 0o700);
-        _ = fs::set_permissions(change.name.within(camera.project), open);
-    }
-}
-
 /// Removes what is there, unless a rename can replace it. A directory goes only if it is empty.
 fn clear(change: &Change, camera: &Camera) -> io::Result<()> {
-    let file = change.name.within(camera.project);
+    let file = change.name.within(&camera.project);
     match (camera.metadata(&change.name), &change.after) {
         (None, _) => Ok(()),
         (Some(there), State::Directory(_)) if there.is_dir() => Ok(()),
@@ -158,7 +135,7 @@ fn clear(change: &Change, camera: &Camera) -> io::Result<()> {
 
 /// Creates or replaces a file, unless something of somebody else's is in its way.
 fn fill(change: &Change, camera: &Camera) -> io::Result<()> {
-    let file = change.name.within(camera.project);
+    let file = change.name.within(&camera.project);
     let is_free = match camera.metadata(&change.name) {
         Some(there) => !there.is_dir() && is_as_planned(change, camera)?,
         None => path::is_direct(&file) && !is_below_a_file(&file),
@@ -166,7 +143,7 @@ fn fill(change: &Change, camera: &Camera) -> io::Result<()> {
     if !is_free || change.after == State::Absent {
         return Ok(());
     }
-    let directory = file.parent().unwrap_or(camera.project);
+    let directory = file.parent().unwrap_or(&camera.project);
     fs::create_dir_all(directory)?;
     match &change.after {
         State::File(id, attributes) => {

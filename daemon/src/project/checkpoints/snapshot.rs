@@ -4,35 +4,51 @@ use std::{
     collections::{BTreeSet, HashSet},
     fs::{self, File, Metadata},
     io::{self, Read},
-    os::unix::fs::MetadataExt,
-    path::Path,
-    time::{Duration, SystemTime},
+    path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use super::{
     objects::Objects,
-    state::{Change, Entry, Name, Record, Snapshot, Stamp, State},
+    state::{Change, Entry, Name, Record, Snapshot, State, state_in},
     survey::{Found, MAX_FILE_BYTES, Treatment},
 };
-use crate::files::{atomic::Attributes, path};
+use crate::files::{
+    atomic::Attributes,
+    path,
+    stamp::{COARSE_GRAIN, Stamp},
+};
 
 /// A saved file that a call makes too large is saved once more, so that the call can be undone.
 const MAX_GROWN_BYTES: u64 = 4 * MAX_FILE_BYTES;
-/// How coarsely file systems keep times: most of them, and those that count whole seconds.
-const FINE_GRAIN: Duration = Duration::from_millis(20);
-const COARSE_GRAIN: Duration = Duration::from_secs(2);
 
-pub struct Camera<'a> {
-    pub project: &'a Path,
-    pub objects: &'a Objects,
+/// Takes snapshots of a project, and saves the contents that they name.
+pub struct Camera {
+    pub project: PathBuf,
+    pub objects: Objects,
 }
 
-impl Camera<'_> {
+impl Camera {
     /// Reads only the files whose stamp differs from that in `known`.
     pub fn take(&self, found: Found, known: &Snapshot) -> io::Result<Snapshot> {
         let entry = |(name, (metadata, treatment)): (Name, _)| {
-            let entry = self.entry(&name, &metadata, treatment, known.get(&name))?;
-            Ok((name, entry))
+            let stamp = Some(Stamp::of(&metadata));
+            let known = known
+                .get(&name)
+                .filter(|it| it.stamp == stamp && it.state != State::Unsaved);
+            let (stamp, state) = match (treatment, known) {
+                (Treatment::Save, Some(known)) => (stamp, known.state.clone()),
+                // In this order, since the file may change while it is read.
+                (Treatment::Save, None) => {
+                    match (Stamp::settled(&metadata), self.save(&name, &metadata)?) {
+                        (_, State::Unsaved) => (stamp, State::Unsaved),
+                        saved => saved,
+                    }
+                }
+                (Treatment::Watch, _) => (stamp, State::Unsaved),
+                (Treatment::WatchPresence, _) => (None, State::Unsaved),
+            };
+            Ok((name, Entry { stamp, state }))
         };
         found.into_iter().map(entry).collect()
     }
@@ -40,19 +56,16 @@ impl Camera<'_> {
     /// Adds what `before` has and a survey missed or would no longer save, lest it look deleted.
     pub fn carry_over(&self, before: &Snapshot, found: &mut Found) {
         for (name, old) in before {
-            let saves = |metadata: &Metadata| {
-                old.state != State::Unsaved && metadata.len() <= MAX_GROWN_BYTES
-            };
-            if let Some((metadata, treatment)) = found.get_mut(name) {
-                if saves(metadata) {
-                    *treatment = Treatment::Save;
-                }
-            } else if let Some(metadata) = self.metadata(name) {
-                let treatment = match saves(&metadata) {
-                    true => Treatment::Save,
-                    false => Treatment::Watch,
-                };
-                found.insert(name.clone(), (metadata, treatment));
+            if !found.contains_key(name)
+                && let Some(metadata) = self.metadata(name)
+            {
+                found.insert(name.clone(), (metadata, Treatment::Watch));
+            }
+            if let Some((metadata, treatment)) = found.get_mut(name)
+                && old.state != State::Unsaved
+                && metadata.len() <= MAX_GROWN_BYTES
+            {
+                *treatment = Treatment::Save;
             }
         }
     }
@@ -67,40 +80,15 @@ impl Camera<'_> {
 
     /// `None` also if the way to it leads through a link, where it would be another file.
     pub fn metadata(&self, name: &Name) -> Option<Metadata> {
-        let file = name.within(self.project);
+        let file = name.within(&self.project);
         file.symlink_metadata()
             .ok()
             .filter(|_| path::is_direct(&file))
     }
 
-    fn entry(
-        &self,
-        name: &Name,
-        metadata: &Metadata,
-        treatment: Treatment,
-        known: Option<&Entry>,
-    ) -> io::Result<Entry> {
-        let stamp = Some(Stamp::of(metadata));
-        let known = known.filter(|it| it.stamp == stamp && it.state != State::Unsaved);
-        let (stamp, state) = match (treatment, known) {
-            (Treatment::Save, Some(known)) => return Ok(known.clone()),
-            (Treatment::Save, None) => {
-                let is_fresh = is_fresh(metadata);
-                let state = self.save(name, metadata)?;
-                (
-                    stamp.filter(|_| !is_fresh || state == State::Unsaved),
-                    state,
-                )
-            }
-            (Treatment::Watch, _) => (stamp, State::Unsaved),
-            (Treatment::WatchPresence, _) => (None, State::Unsaved),
-        };
-        Ok(Entry { stamp, state })
-    }
-
     /// Fails only if the copy cannot be stored.
     fn save(&self, name: &Name, metadata: &Metadata) -> io::Result<State> {
-        let file = name.within(self.project);
+        let file = name.within(&self.project);
         let attributes = Attributes::of(&file, metadata);
         if metadata.is_dir() {
             return Ok(State::Directory(attributes));
@@ -125,19 +113,14 @@ impl Camera<'_> {
             .filter(|(name, it)| after.get(name) != Some(it));
         let added = after.keys().filter(|name| !before.contains_key(name));
         let names: BTreeSet<_> = changed.map(|(name, _)| name).chain(added).collect();
-        let state = |snapshot: &Snapshot, name: &Name| {
-            snapshot
-                .get(name)
-                .map_or(State::Absent, |it| it.state.clone())
-        };
         let mut record = Record::default();
         for name in names {
             let (old, new) = (before.get(name), after.get(name));
             let was_hidden = || {
                 name.parents()
-                    .any(|it| state(before, &it) == State::Unsaved)
+                    .any(|it| state_in(before, &it) == State::Unsaved)
             };
-            match (state(before, name), state(after, name)) {
+            match (state_in(before, name), state_in(after, name)) {
                 (State::Absent, _) if was_hidden() => {}
                 (State::Unsaved, State::Absent) => {
                     record.removed_unsaved |= old.is_some_and(|it| it.stamp.is_some());
@@ -154,22 +137,12 @@ impl Camera<'_> {
                 (before, State::Unsaved) => {
                     record.unsaved.push(name.shown());
                     // Undo cannot replace what it cannot save, but a diff still gives the old content.
-                    record
-                        .changes
-                        .extend(before.object().is_some().then(|| Change {
-                            name: name.clone(),
-                            before,
-                            after: State::Unsaved,
-                            stays: true,
-                        }));
+                    if before.object().is_some() {
+                        (record.changes).push(Change::new(name, before, State::Unsaved, true));
+                    }
                 }
                 (before, after) if before == after => {}
-                (before, after) => record.changes.push(Change {
-                    name: name.clone(),
-                    before,
-                    after,
-                    stays: false,
-                }),
+                (before, after) => record.changes.push(Change::new(name, before, after, false)),
             }
         }
         self.mark_moved_in(&mut record.changes, began);
@@ -185,24 +158,13 @@ impl Camera<'_> {
                 && let Some(metadata) = self.metadata(&change.name)
             {
                 // A file that was changed in place keeps its time of birth too.
-                let born = metadata
-                    .created()
-                    .ok()
-                    .filter(|_| change.before == State::Absent);
-                let mut times = born.into_iter().chain(metadata.modified());
+                let is_new = change.before == State::Absent;
+                let born = metadata.created().into_iter().filter(|_| is_new);
+                let mut times = born.chain(metadata.modified());
                 change.stays = times.any(|time| time < began - COARSE_GRAIN);
             }
         }
     }
-}
-
-fn is_fresh(metadata: &Metadata) -> bool {
-    let grain = match metadata.ctime_nsec() {
-        0 => COARSE_GRAIN,
-        _ => FINE_GRAIN,
-    };
-    let changed = Duration::from_nanos(Stamp::of(metadata).changed_ns.unsigned_abs());
-    SystemTime::UNIX_EPOCH + changed + grain > SystemTime::now()
 }
 
 fn read(file: &Path, metadata: &Metadata) -> io::Result<Vec<u8>> {

@@ -3,9 +3,8 @@
 use std::{
     collections::BTreeMap,
     ffi::OsString,
-    fs::{self, Metadata},
-    io,
-    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    fs, io,
+    os::unix::ffi::OsStringExt,
     path::{Path, PathBuf},
 };
 
@@ -13,7 +12,7 @@ use bstr::{ByteSlice, ByteVec};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::objects::Id;
-use crate::files::atomic::Attributes;
+use crate::files::{atomic::Attributes, stamp::Stamp};
 
 /// The note for changes that a crash kept from being recorded in time.
 pub const CRASHED: &str = "The daemon ended during a call, whose changes cannot be told from later \
@@ -37,15 +36,6 @@ pub enum State {
     Unsaved,
 }
 
-/// Changes whenever a file does, which spares reading it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub inode: u64,
-    pub bytes: u64,
-    /// The time of the last change to content or attributes, which no program can set back.
-    pub changed_ns: i64,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     /// `None` if the file is so fresh that another change could leave the same stamp.
@@ -60,7 +50,7 @@ pub struct Change {
     pub name: Name,
     pub before: State,
     pub after: State,
-    /// Undo leaves it alone: it may be the only copy of something, or somebody else's work.
+    /// Undo leaves the file alone: it may be the only copy of something, or somebody else's work.
     pub stays: bool,
 }
 
@@ -68,12 +58,12 @@ pub struct Change {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     pub changes: Vec<Change>,
-    /// What it changed that was not saved, for people.
+    /// What the call changed that was not saved, for people.
     pub unsaved: Vec<String>,
     /// Sentences on what else undo does not take back.
     pub notes: Vec<String>,
     pub by_command: bool,
-    /// It removed something that was not saved, of which a new file may hold the only copy.
+    /// The call removed something that was not saved, of which a new file may hold the only copy.
     pub removed_unsaved: bool,
 }
 
@@ -141,13 +131,26 @@ impl State {
     }
 }
 
-impl Stamp {
-    pub fn of(metadata: &Metadata) -> Self {
+impl From<State> for Entry {
+    fn from(state: State) -> Self {
+        Self { stamp: None, state }
+    }
+}
+
+impl Change {
+    pub fn new(name: &Name, before: State, after: State, stays: bool) -> Self {
+        let name = name.clone();
         Self {
-            inode: metadata.ino(),
-            bytes: metadata.len(),
-            changed_ns: metadata.ctime() * 1_000_000_000 + metadata.ctime_nsec(),
+            name,
+            before,
+            after,
+            stays,
         }
+    }
+
+    /// Directories come and go with their files, and are not worth a word.
+    pub fn is_of_a_file(&self) -> bool {
+        self.before.object().or(self.after.object()).is_some()
     }
 }
 
@@ -155,13 +158,13 @@ impl Record {
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty() && self.unsaved.is_empty() && self.notes.is_empty()
     }
+}
 
-    pub fn note(sentence: String) -> Self {
-        Self {
-            notes: vec![sentence],
-            ..Self::default()
-        }
-    }
+/// What a snapshot says of a file.
+pub fn state_in(snapshot: &Snapshot, name: &Name) -> State {
+    snapshot
+        .get(name)
+        .map_or(State::Absent, |it| it.state.clone())
 }
 
 /// `None` if there is no such file.

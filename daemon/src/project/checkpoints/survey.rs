@@ -9,8 +9,8 @@ use std::{
 use ignore::WalkState;
 use parking_lot::Mutex;
 
-use super::state::{Name, Stamp};
-use crate::files::path;
+use super::state::Name;
+use crate::files::{path, stamp::Stamp};
 
 const MAX_ENTRIES: usize = 100_000;
 const MAX_IGNORED_ENTRIES: usize = 10_000;
@@ -89,7 +89,7 @@ impl Survey<'_> {
         Ok(found)
     }
 
-    pub fn is_credential(&self, entry: &Path) -> bool {
+    fn is_credential(&self, entry: &Path) -> bool {
         self.credentials.iter().any(|it| entry.starts_with(it))
     }
 
@@ -127,10 +127,8 @@ impl Survey<'_> {
         while !level.is_empty() {
             level.sort();
             level.retain(|entry| !self.own.contains(entry));
-            for (entry, metadata) in std::mem::take(&mut level)
-                .into_iter()
-                .filter_map(with_metadata)
-            {
+            let entries = std::mem::take(&mut level).into_iter();
+            for (entry, metadata) in entries.filter_map(with_metadata) {
                 let mut treatment = self.treatment(&entry, &metadata);
                 if treatment == Treatment::Save && metadata.is_dir() {
                     let inside: Vec<_> = children(&entry).take(room + 1).collect();

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    fs, io,
+    fs, io, iter,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,25 +13,24 @@ use tempfile::NamedTempFile;
 use super::{
     format1,
     git::Git,
-    history,
     objects::{Id, Objects},
+    repository,
     snapshot::Camera,
-    state::{self, Name, Record, Snapshot, Stamp},
+    state::{self, Name, Record, Snapshot},
     survey::{Found, Survey, TooLarge},
 };
 use crate::{
     config::{Environment, secrets},
-    files::path,
+    core::turns::Source,
+    files::{path, stamp::Stamp},
 };
 
-/// In a session's folder: the files as they were before the call that is running.
-pub const BEFORE_CALL: &str = "before";
+const BEFORE_CALL: &str = "before";
 const SNAPSHOT: &str = "snapshot";
 
 pub struct Vault {
-    pub root: PathBuf,
-    pub project: PathBuf,
-    pub objects: Objects,
+    root: PathBuf,
+    pub camera: Camera,
     /// mm's own directories, which may be inside the project.
     own: Arc<[PathBuf]>,
     /// The project when it was last looked at, which tells which files need no reading.
@@ -45,10 +44,10 @@ pub struct Vault {
 
 impl Vault {
     pub fn new(root: PathBuf, project: PathBuf, own: Arc<[PathBuf]>) -> Self {
+        let objects = Objects(root.join("objects"));
         Self {
-            objects: Objects(root.join("objects")),
             root,
-            project,
+            camera: Camera { project, objects },
             own,
             latest: None,
             is_stored: false,
@@ -58,19 +57,17 @@ impl Vault {
         }
     }
 
-    pub fn camera(&self) -> Camera<'_> {
-        Camera {
-            project: &self.project,
-            objects: &self.objects,
-        }
-    }
-
     pub fn git(&self, environment: &Environment) -> anyhow::Result<Git<'_>> {
-        Git::open(&self.root, &self.project, environment)
+        Git::open(&self.root, &self.camera.project, environment)
     }
 
     pub fn records(&self, session: &str) -> PathBuf {
         self.root.join("records").join(session)
+    }
+
+    /// Holds the files as they were before the session's running call.
+    pub fn before_call(&self, session: &str) -> PathBuf {
+        self.records(session).join(BEFORE_CALL)
     }
 
     /// Format 1 has a file here for each tree that the session needs.
@@ -78,22 +75,8 @@ impl Vault {
         self.root.join("notes").join(session)
     }
 
-    /// Moves in the store that a session of format 1 may have to itself, beside the project's.
-    pub fn adopt_private_store(&self, session: &str) -> io::Result<()> {
-        let store = self.root.with_file_name(session);
-        if !store.exists() {
-            return Ok(());
-        }
-        for folder in list(&store.join("objects"))? {
-            let objects = self.objects.0.join(folder.file_name().unwrap_or_default());
-            share_all(&folder, &objects)?;
-        }
-        share_all(&store.join("notes"), &self.notes(session))?;
-        path::remove_tree(&store)
-    }
-
     pub fn survey(&mut self, environment: &Environment) -> Result<Found, TooLarge> {
-        let (project, own) = (self.project.clone(), self.own.clone());
+        let (project, own) = (self.camera.project.clone(), self.own.clone());
         let credentials = &secrets::credentials(environment);
         let survey = Survey {
             project: &project,
@@ -106,7 +89,7 @@ impl Vault {
     /// Saves the project, reading only what has changed since the last time.
     pub fn snapshot(&mut self, found: Found) -> io::Result<Arc<Snapshot>> {
         let known = self.latest();
-        let snapshot = self.camera().take(found, &known)?;
+        let snapshot = self.camera.take(found, &known)?;
         if snapshot == *known {
             return Ok(known);
         }
@@ -128,10 +111,7 @@ impl Vault {
         });
         self.recorded.clear();
         self.store_latest()?;
-        share(
-            &self.root.join(SNAPSHOT),
-            &self.records(session).join(BEFORE_CALL),
-        )?;
+        share(&self.root.join(SNAPSHOT), &self.before_call(session))?;
         Ok(snapshot)
     }
 
@@ -152,6 +132,23 @@ impl Vault {
         Ok(())
     }
 
+    /// Gives a fork the files that hold these changes.
+    pub fn share(&self, sources: &[Source], session: &str, fork: &str) -> io::Result<()> {
+        let files = |source: &Source, session| match source {
+            Source::Record(number) => vec![self.records(session).join(number.to_string())],
+            Source::Trees(before, after) => {
+                let trees = after.iter().chain([before]);
+                trees.map(|it| self.notes(session).join(it)).collect()
+            }
+            Source::Uncovered(_) => Vec::new(),
+        };
+        let pairs = sources
+            .iter()
+            .flat_map(|it| iter::zip(files(it, session), files(it, fork)));
+        let mut pairs = pairs.filter(|(file, _)| file.exists());
+        pairs.try_for_each(|(file, copy)| share(&file, &copy))
+    }
+
     /// Deletes the versions that the user's own edits have replaced.
     pub fn tidy(&mut self, environment: &Environment) -> anyhow::Result<()> {
         if std::mem::take(&mut self.has_garbage) {
@@ -168,9 +165,9 @@ impl Vault {
         if !folders.iter().any(|folder| folder.exists()) {
             return Ok(());
         }
-        folders
-            .iter()
-            .try_for_each(|folder| path::remove_tree(folder))?;
+        for folder in &folders {
+            path::remove_tree(folder)?;
+        }
         // The snapshot, like format 1's index, may hold files that only this session saw.
         (self.latest, self.is_stored) = (None, false);
         for name in [SNAPSHOT, "index"] {
@@ -185,29 +182,21 @@ impl Vault {
     }
 
     fn prune(&self, environment: &Environment) -> anyhow::Result<()> {
-        let of_snapshot = |snapshot: &Snapshot| -> Vec<Id> {
-            snapshot
-                .values()
-                .filter_map(|it| it.state.object().cloned())
-                .collect()
-        };
-        let mut needed: HashSet<_> = self.latest.iter().flat_map(|it| of_snapshot(it)).collect();
+        let mut needed: HashSet<_> = self.latest.iter().flat_map(|it| objects_in(it)).collect();
         for file in self.of_all_sessions("records")? {
             if file.ends_with(BEFORE_CALL) {
-                needed.extend(state::load(&file)?.iter().flat_map(of_snapshot));
+                needed.extend(state::load(&file)?.iter().flat_map(objects_in));
             } else {
                 needed.extend(state::load(&file)?.iter().flat_map(objects_of));
             }
         }
         let notes = self.of_all_sessions("notes")?;
-        let trees: Vec<_> = notes
-            .iter()
-            .filter_map(|it| Some(it.file_name()?.to_str()?.into()))
-            .collect();
+        let name = |file: &PathBuf| Some(file.file_name()?.to_str()?.into());
+        let trees: Vec<_> = notes.iter().filter_map(name).collect();
         if !trees.is_empty() {
             needed.extend(format1::reachable(&self.git(environment)?, &trees)?);
         }
-        Ok(self.objects.keep_only(&needed)?)
+        Ok(self.camera.objects.keep_only(&needed)?)
     }
 
     fn of_all_sessions(&self, folder: &str) -> io::Result<Vec<PathBuf>> {
@@ -217,12 +206,8 @@ impl Vault {
     }
 
     fn latest(&mut self) -> Arc<Snapshot> {
-        let stored = || {
-            state::load(&self.root.join(SNAPSHOT))
-                .ok()
-                .flatten()
-                .unwrap_or_default()
-        };
+        let load = || state::load(&self.root.join(SNAPSHOT)).ok().flatten();
+        let stored = || load().unwrap_or_default();
         self.latest.get_or_insert_with(stored).clone()
     }
 
@@ -236,14 +221,11 @@ impl Vault {
     }
 
     fn tracked(&mut self, environment: &Environment) -> Option<Vec<Name>> {
-        let index = history::index(&self.project)?;
+        let index = repository::git_file(&self.camera.project, "index")?;
         let stamp = Stamp::of(&index.metadata().ok()?);
-        if self
-            .tracked
-            .as_ref()
-            .is_none_or(|(known, _)| *known != stamp)
-        {
-            let names = history::tracked(&self.git(environment).ok()?, &self.project, &index);
+        if self.tracked.as_ref().is_none_or(|it| it.0 != stamp) {
+            let names =
+                repository::tracked(&self.git(environment).ok()?, &self.camera.project, &index);
             self.tracked = Some((stamp, names.unwrap_or_default()));
         }
         self.tracked.as_ref().map(|(_, names)| names.clone())
@@ -251,15 +233,14 @@ impl Vault {
 }
 
 /// Gives a file a second name. Files here are replaced and never changed, so the two stay apart.
-pub fn share(file: &Path, copy: &Path) -> io::Result<()> {
+fn share(file: &Path, copy: &Path) -> io::Result<()> {
     copy.parent().map(path::create_private).transpose()?;
     _ = fs::remove_file(copy);
     fs::hard_link(file, copy).or_else(|_| fs::copy(file, copy).map(drop))
 }
 
-fn share_all(from: &Path, to: &Path) -> io::Result<()> {
-    let share_one = |file: &PathBuf| share(file, &to.join(file.file_name().unwrap_or_default()));
-    list(from)?.iter().try_for_each(share_one)
+fn objects_in(snapshot: &Snapshot) -> impl Iterator<Item = Id> + use<'_> {
+    (snapshot.values()).filter_map(|it| it.state.object().cloned())
 }
 
 fn objects_of(record: &Record) -> impl Iterator<Item = Id> + use<'_> {

@@ -19,11 +19,12 @@ use rmcp::{
     },
 };
 use serde_json::{Map, Value};
-use tokio::{process::Command, time::timeout};
+use tokio::{process::Command, sync::mpsc, task::block_in_place, time::timeout};
 
-use super::{process::Process, server::Listed};
+use super::process::Process;
 use crate::{
     config::{Environment, McpServer},
+    core::chat::ToolSpec,
     files::path,
 };
 
@@ -87,14 +88,17 @@ impl Launch {
     }
 }
 
+type Service = RunningService<RoleClient, Client>;
+
 pub struct Connection {
-    service: RunningService<RoleClient, Client>,
+    service: Service,
     process: Option<Process>,
     is_broken: AtomicBool,
 }
 
 struct Client {
-    on_new_tools: Box<dyn Fn() + Send + Sync>,
+    /// Holds one notice, so that those which arrive during a refresh count as one.
+    on_new_tools: mpsc::Sender<()>,
 }
 
 impl ClientHandler for Client {
@@ -105,15 +109,12 @@ impl ClientHandler for Client {
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        (self.on_new_tools)();
+        _ = self.on_new_tools.try_send(());
     }
 }
 
 impl Connection {
-    pub async fn open(
-        launch: &Launch,
-        on_new_tools: Box<dyn Fn() + Send + Sync>,
-    ) -> anyhow::Result<Self> {
+    pub async fn open(launch: &Launch, on_new_tools: mpsc::Sender<()>) -> anyhow::Result<Self> {
         let client = Client { on_new_tools };
         let open = async {
             match (&launch.config.command, &launch.config.url) {
@@ -136,16 +137,11 @@ impl Connection {
         !self.is_broken.load(Ordering::Relaxed) && !self.service.is_transport_closed()
     }
 
-    pub async fn list(&self) -> anyhow::Result<Vec<Listed>> {
+    pub async fn list(&self) -> anyhow::Result<Vec<ToolSpec>> {
         let tools = timeout(START_TIMEOUT, self.service.list_all_tools()).await;
         let tools = tools.map_err(|_| anyhow!("it did not list its tools in 2 minutes"))?;
-        let listed = |tool: rmcp::model::Tool| Listed {
-            name: tool.name.into(),
-            description: tool.description.unwrap_or_default().into(),
-            schema: (*tool.input_schema).clone(),
-        };
         let tools = tools.map_err(|error| self.explain(error))?;
-        Ok(tools.into_iter().map(listed).collect())
+        Ok(tools.into_iter().map(spec).collect())
     }
 
     pub async fn call(
@@ -156,11 +152,8 @@ impl Connection {
         let parameters = CallToolRequestParams::new(tool).with_arguments(arguments);
         let request = CallToolRequest::new(parameters).into();
         let options = PeerRequestOptions::no_options();
-        let handle = self
-            .service
-            .send_cancellable_request(request, options)
-            .await;
-        let mut pending = Pending(Some(handle.map_err(|error| self.explain(error))?));
+        let sent = self.service.send_cancellable_request(request, options);
+        let mut pending = Pending(Some(sent.await.map_err(|error| self.explain(error))?));
         let response = timeout(CALL_TIMEOUT, pending.response()).await;
         let response = response.map_err(|_| anyhow!("it did not answer in 10 minutes"))?;
         match response.map_err(|error| self.explain(error))? {
@@ -188,6 +181,20 @@ impl Connection {
     }
 }
 
+fn spec(tool: rmcp::model::Tool) -> ToolSpec {
+    let mut schema = (*tool.input_schema).clone();
+    schema.shift_remove("$schema");
+    // A server's own order of keys may differ from one start to the next.
+    let mut parameters = Value::Object(schema);
+    parameters.sort_all_objects();
+    ToolSpec {
+        name: tool.name.into(),
+        other_names: "",
+        description: tool.description.unwrap_or_default().into(),
+        parameters,
+    }
+}
+
 /// A request that tells the server if it is dropped unanswered.
 struct Pending(Option<RequestHandle<RoleClient>>);
 
@@ -212,25 +219,20 @@ async fn start(
     program: &str,
     launch: &Launch,
     client: Client,
-) -> anyhow::Result<(RunningService<RoleClient, Client>, Option<Process>)> {
-    if launch.config.cwd.is_none() {
-        path::create_private(&launch.directory)?;
+) -> anyhow::Result<(Service, Option<Process>)> {
+    let config = &launch.config;
+    if config.cwd.is_none() {
+        block_in_place(|| path::create_private(&launch.directory))?;
     }
     let mut command = Command::new(program);
     command
-        .args(&launch.config.args)
+        .args(&config.args)
         .current_dir(&launch.directory)
         .env_clear()
         .envs(launch.environment.iter())
-        .envs(
-            launch
-                .config
-                .api_key_env
-                .as_ref()
-                .zip(launch.config.key.as_ref()),
-        )
-        .envs(&launch.config.env);
-    let spawned = Process::spawn(command);
+        .envs(config.api_key_env.as_ref().zip(config.key.as_ref()))
+        .envs(&config.env);
+    let spawned = block_in_place(|| Process::spawn(command));
     let (process, streams) = spawned.with_context(|| format!("cannot run {program}"))?;
     match client.serve(streams).await {
         Ok(service) => Ok((service, Some(process))),
@@ -241,11 +243,7 @@ async fn start(
     }
 }
 
-async fn dial(
-    url: &str,
-    launch: &Launch,
-    client: Client,
-) -> anyhow::Result<RunningService<RoleClient, Client>> {
+async fn dial(url: &str, launch: &Launch, client: Client) -> anyhow::Result<Service> {
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
     if let Some(variable) = &launch.config.api_key_env {
         let key = launch.config.key.as_ref();
@@ -258,14 +256,12 @@ async fn dial(
     let mut http = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .no_proxy();
-    if url::Url::parse(url)
-        .context("its `url` is not valid")?
-        .scheme()
-        == "http"
-    {
+    let url = url::Url::parse(url).context("its `url` is not valid")?;
+    if url.scheme() == "http" {
         http = http.tls_certs_only([]);
     }
-    let transport = StreamableHttpClientTransport::with_client(http.build()?, config);
+    let transport =
+        StreamableHttpClientTransport::with_client(block_in_place(|| http.build())?, config);
     let service = client.serve(transport).await;
     service.map_err(|error| match error {
         error if error.is_authorization_required() => anyhow!("it wants a key: see `api_key_env`"),

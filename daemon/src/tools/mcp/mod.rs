@@ -1,17 +1,20 @@
-//! The tools of MCP servers, offered as `SERVER__TOOL`.
+//! The tools of MCP servers.
 
 mod connection;
+mod name;
 mod process;
 mod result;
 mod server;
+
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use futures_util::future::join_all;
 use serde_json::{Map, Value, value::RawValue};
 
-use self::server::Listed;
-pub use self::server::Servers;
-use super::{Action, Output, Scope, Work, policy, workspace::Workspace};
+use self::{name::full_name, server::Server};
+pub use self::{name::mcp_server_of, server::Servers};
+use super::{action::Action, context::CallContext, permissions::policy};
 use crate::{
     config::McpServer,
     core::chat::{
@@ -20,61 +23,45 @@ use crate::{
     },
 };
 
-const SEPARATOR: &str = "__";
-
-#[derive(Debug)]
-pub struct Job {
-    server: String,
-    tool: String,
-    arguments: Map<String, Value>,
-}
-
-/// The server that offers a tool, unless the tool is built in.
-pub fn mcp_server_of(tool: &str) -> Option<&str> {
-    tool.split_once(SEPARATOR).map(|(server, _)| server)
-}
-
 /// Every server's tools as last listed, and warnings. Starts the servers that are not running.
-pub async fn specs(workspace: &Workspace, scope: &Scope) -> (Vec<ToolSpec>, Vec<String>) {
-    let lists = scope.mcp.iter().map(|(name, config)| async move {
-        let server = workspace.shared.mcp.get(name, config, workspace, scope);
-        let (tools, mut problem) = server.list().await;
+pub async fn specs(context: &CallContext) -> (Vec<ToolSpec>, Vec<String>) {
+    let lists = context.scope.mcp.iter().map(|(name, config)| async move {
+        let (mut tools, mut problem) = server(name, config, context).list().await;
         let is_listed = |wanted: &&String| tools.iter().any(|tool| tool.name == **wanted);
         if let Some(unknown) = config.tools.iter().flatten().find(|t| !is_listed(t)) {
             problem.get_or_insert(format!("it has no tool `{unknown}`"));
         }
-        let specs: Vec<_> = offered(config, tools).map(|t| spec(name, t)).collect();
-        (
-            specs,
-            problem.map(|text| format!("MCP server {name}: {text}")),
-        )
+        tools.retain(|tool| is_offered(tool, config));
+        for tool in &mut tools {
+            tool.name = full_name(name, &tool.name);
+        }
+        (tools, problem.map(|it| format!("MCP server {name}: {it}")))
     });
     let (specs, warnings): (Vec<_>, Vec<_>) = join_all(lists).await.into_iter().unzip();
     (specs.concat(), warnings.into_iter().flatten().collect())
 }
 
-pub fn prepare(call: &Call, workspace: &Workspace, scope: &Scope) -> anyhow::Result<Action> {
+pub fn prepare(call: &Call, context: &CallContext) -> anyhow::Result<Action> {
     let find = |(name, config): (&String, &McpServer)| {
-        let server = workspace.shared.mcp.get(name, config, workspace, scope);
-        let mut tools = offered(config, server.remembered()?);
-        let tool = tools.find(|tool| full_name(name, &tool.name) == call.name)?;
-        Some((name.clone(), tool.name))
+        let server = server(name, config, context);
+        let mut tools = server.remembered()?.into_iter();
+        let tool =
+            tools.find(|it| is_offered(it, config) && full_name(name, &it.name) == call.name)?;
+        Some((format!("MCP server {name}"), server, tool.name))
     };
-    let found = scope.mcp.iter().find_map(find);
-    let (server, tool) = found.with_context(|| format!("No tool {}.", call.name))?;
+    let found = context.scope.mcp.iter().find_map(find);
+    let (label, server, tool) = found.with_context(|| format!("No tool {}.", call.name))?;
     let arguments = parse(&call.arguments).context("Wrong arguments")?;
-    Ok(Action {
-        subject: serde_json::to_string(&arguments)?,
-        path: None,
-        diff: None,
-        may_write: true,
-        approval: policy::for_mcp(&call.name, scope),
-        work: Work::Mcp(Job {
-            server,
-            tool,
-            arguments,
-        }),
-    })
+    let subject = serde_json::to_string(&arguments)?;
+    let reason = "MCP tools run outside the sandbox";
+    let approval = policy::for_tool(&call.name, reason, &context.scope);
+    Ok(Action::new(subject, approval, |context, _| {
+        Box::pin(async move {
+            // A call is never repeated, since it may have had its effect before the server died.
+            let call = async { server.connect().await?.call(tool, arguments).await };
+            Ok(result::to_output(call.await.context(label)?, context))
+        })
+    }))
 }
 
 /// Refuses what would not reach the server as the model wrote it.
@@ -103,39 +90,11 @@ fn has_huge_integer(value: &RawValue) -> bool {
     }
 }
 
-impl Job {
-    pub async fn run(self, workspace: &Workspace, scope: &Scope) -> anyhow::Result<Output> {
-        let name = &self.server;
-        let config = scope.mcp.get(name).context("The server is gone")?;
-        let server = workspace.shared.mcp.get(name, config, workspace, scope);
-        let result = server.call(self.tool, self.arguments).await;
-        let result = result.with_context(|| format!("MCP server {name}"))?;
-        Ok(result::to_output(result, workspace, scope))
-    }
+fn server(name: &str, config: &McpServer, context: &CallContext) -> Arc<Server> {
+    let servers = &context.session.shared.mcp;
+    servers.get(name, config, &context.project, &context.scope.environment)
 }
 
-fn offered(config: &McpServer, tools: Vec<Listed>) -> impl Iterator<Item = Listed> {
-    let allowed = config.tools.as_ref();
-    let is_allowed = move |tool: &Listed| allowed.is_none_or(|names| names.contains(&tool.name));
-    tools.into_iter().filter(is_allowed)
-}
-
-fn spec(server: &str, mut tool: Listed) -> ToolSpec {
-    tool.schema.shift_remove("$schema");
-    // A server's own order of keys may differ from one start to the next.
-    let mut parameters = Value::Object(tool.schema);
-    parameters.sort_all_objects();
-    ToolSpec {
-        name: full_name(server, &tool.name),
-        description: tool.description,
-        parameters,
-    }
-}
-
-/// Made of the characters that every model server accepts in a name.
-fn full_name(server: &str, tool: &str) -> String {
-    let is_other = |c: char| !c.is_ascii_alphanumeric() && c != '-';
-    let words: Vec<_> = server.split(is_other).filter(|w| !w.is_empty()).collect();
-    let (server, tool) = (words.join("_"), tool.replace(is_other, "_"));
-    format!("{server}{SEPARATOR}{tool}")
+fn is_offered(tool: &ToolSpec, config: &McpServer) -> bool {
+    (config.tools.as_ref()).is_none_or(|names| names.contains(&tool.name))
 }

@@ -10,7 +10,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::tools::process::Group;
+use crate::tools::Group;
 
 const KEPT_STDERR_BYTES: usize = 400;
 const END_TIMEOUT: Duration = Duration::from_secs(2);

@@ -5,22 +5,18 @@ use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
 use crate::{
     core::chat::{Content, Image},
-    tools::{Output, Scope, capture::Capture, read::MAX_IMAGE_BYTES, workspace::Workspace},
+    tools::{Output, capture::Capture, context::CallContext, text::MAX_IMAGE_BYTES},
 };
 
 const MAX_IMAGES: usize = 4;
 
-pub fn to_output(result: CallToolResult, workspace: &Workspace, scope: &Scope) -> Output {
+pub fn to_output(result: CallToolResult, context: &CallContext) -> Output {
     let mut images = Vec::new();
     let mut describe = |block| match block {
         ContentBlock::Text(text) => text.text,
-        ContentBlock::Image(image) if scope.sees_images && images.len() < MAX_IMAGES => {
+        ContentBlock::Image(image) if context.scope.sees_images && images.len() < MAX_IMAGES => {
             let image = decode(&image.data);
-            let note = if image.is_some() {
-                "[Image]"
-            } else {
-                "[Unusable image]"
-            };
+            let note = image.as_ref().map_or("[Unusable image]", |_| "[Image]");
             images.extend(image);
             note.into()
         }
@@ -37,9 +33,9 @@ pub fn to_output(result: CallToolResult, workspace: &Workspace, scope: &Scope) -
         let structured = result.structured_content;
         parts.push(structured.map_or("[No output]".into(), |value| value.to_string()));
     }
-    let mut capture = Capture::new(&workspace.saved_output, scope.output_bytes);
+    let mut capture = Capture::new(context);
     capture.push(parts.join("\n").as_bytes());
-    let text = capture.text(scope.output_bytes);
+    let text = capture.text(context.scope.output_bytes);
     Output {
         content: Content { text, images },
         failed: result.is_error.unwrap_or(false),

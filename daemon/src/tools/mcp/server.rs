@@ -3,26 +3,27 @@
 use std::{
     collections::VecDeque,
     fs,
-    path::PathBuf,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use futures_util::future::join_all;
-use rmcp::model::CallToolResult;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{
+    sync::mpsc,
+    task::block_in_place,
+    time::{Instant, sleep, timeout_at},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Launch};
 use crate::{
-    config::McpServer,
-    files::{atomic, path::create_private},
-    tools::{Scope, seen::fingerprint, workspace::Workspace},
+    config::{Environment, McpServer},
+    core::chat::ToolSpec,
+    files::atomic,
+    tools::seen::fingerprint,
 };
 
 /// How long a question waits for a server that has never listed its tools.
@@ -46,17 +47,7 @@ pub struct Server {
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     /// Why the last attempt to list its tools failed.
     problem: Mutex<Option<String>>,
-    /// Held by the refresh that the server has prompted. At most one more waits for it.
-    refreshing: tokio::sync::Mutex<()>,
-    is_refresh_waiting: AtomicBool,
     stopping: CancellationToken,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Listed {
-    pub name: String,
-    pub description: String,
-    pub schema: Map<String, Value>,
 }
 
 impl Servers {
@@ -70,25 +61,15 @@ impl Servers {
         &self,
         name: &str,
         config: &McpServer,
-        workspace: &Workspace,
-        scope: &Scope,
+        project: &Path,
+        environment: &Environment,
     ) -> Arc<Server> {
-        let neutral = self.directory.join("cwd");
-        let launch = Launch::new(config, &workspace.project, &neutral, &scope.environment);
-        let project = workspace.project.to_string_lossy();
-        let identity = json!([
-            name,
-            project,
-            config.command,
-            config.args,
-            config.env,
-            config.url
-        ]);
-        let list_file = self
-            .directory
-            .join(fingerprint(identity.to_string().as_bytes()));
+        let launch = Launch::new(config, project, &self.directory.join("cwd"), environment);
+        let how = json!([config.command, config.args, config.env, config.url]);
+        let identity = json!([name, project.to_string_lossy(), how]).to_string();
+        let list_file = self.directory.join(fingerprint(identity.as_bytes()));
 
-        let mut running = self.running.lock().unwrap();
+        let mut running = self.running.lock();
         let is_same = |known: &Arc<Server>| known.list_file == list_file && known.launch == launch;
         let known = running.iter().position(is_same);
         let server = known.and_then(|index| running.remove(index));
@@ -99,8 +80,6 @@ impl Servers {
                 first_wait_ends: Instant::now() + FIRST_WAIT,
                 connection: tokio::sync::Mutex::default(),
                 problem: Mutex::default(),
-                refreshing: tokio::sync::Mutex::default(),
-                is_refresh_waiting: AtomicBool::new(false),
                 stopping: CancellationToken::new(),
             })
         });
@@ -112,7 +91,7 @@ impl Servers {
     }
 
     pub async fn shutdown(&self) {
-        let running = std::mem::take(&mut *self.running.lock().unwrap());
+        let running = std::mem::take(&mut *self.running.lock());
         let stop = |server: Arc<Server>| async move {
             server.stopping.cancel();
             let connection = server.connection.lock().await.take();
@@ -125,53 +104,40 @@ impl Servers {
 }
 
 impl Server {
-    pub fn remembered(&self) -> Option<Vec<Listed>> {
-        serde_json::from_slice(&fs::read(&self.list_file).ok()?).ok()
+    pub fn remembered(&self) -> Option<Vec<ToolSpec>> {
+        serde_json::from_slice(&block_in_place(|| fs::read(&self.list_file)).ok()?).ok()
     }
 
     /// The remembered tools, and what is wrong. A fresh list is fetched for the next time.
-    pub async fn list(self: &Arc<Self>) -> (Vec<Listed>, Option<String>) {
+    pub async fn list(self: &Arc<Self>) -> (Vec<ToolSpec>, Option<String>) {
         let refresh = tokio::spawn(self.clone().refresh());
         let mut tools = self.remembered();
         if tools.is_none() {
             _ = timeout_at(self.first_wait_ends, refresh).await;
             tools = self.remembered();
         }
-        let problem = self.problem.lock().unwrap().clone();
-        match tools {
-            Some(tools) => (tools, problem),
-            None => {
-                let late = "it is still starting, so this session has none of its tools yet";
-                (Vec::new(), problem.or_else(|| Some(late.into())))
-            }
-        }
-    }
-
-    /// A call is never repeated, since it may have had its effect before the server died.
-    pub async fn call(
-        self: &Arc<Self>,
-        tool: String,
-        arguments: Map<String, Value>,
-    ) -> anyhow::Result<CallToolResult> {
-        self.connect().await?.call(tool, arguments).await
+        let problem = self.problem.lock().clone();
+        let late = "it is still starting, so this session has none of its tools yet";
+        let problem = problem.or_else(|| tools.is_none().then(|| late.into()));
+        (tools.unwrap_or_default(), problem)
     }
 
     async fn refresh(self: Arc<Self>) {
         let refresh = async {
-            let tools = serde_json::to_vec(&self.connect().await?.list().await?)?;
-            if fs::read(&self.list_file).ok().as_ref() != Some(&tools) {
-                self.list_file.parent().map(create_private).transpose()?;
-                atomic::write(&self.list_file, &tools, 0o077)?;
+            let tools = self.connect().await?.list().await?;
+            if self.remembered().as_ref() != Some(&tools) {
+                let tools = serde_json::to_vec(&tools)?;
+                block_in_place(|| atomic::write(&self.list_file, &tools, 0o077))?;
             }
             anyhow::Ok(())
         };
         if let Some(result) = self.stopping.run_until_cancelled(refresh).await {
-            *self.problem.lock().unwrap() = result.err().map(|error| format!("{error:#}"));
+            *self.problem.lock() = result.err().map(|error| format!("{error:#}"));
         }
     }
 
     /// The live connection, or a new one if there is none or the server has died.
-    async fn connect(self: &Arc<Self>) -> anyhow::Result<Arc<Connection>> {
+    pub async fn connect(self: &Arc<Self>) -> anyhow::Result<Arc<Connection>> {
         let mut slot = self.connection.lock().await;
         if let Some(connection) = slot.as_ref().filter(|c| c.is_alive()) {
             return Ok(connection.clone());
@@ -181,19 +147,15 @@ impl Server {
         Ok(slot.insert(Arc::new(connection)).clone())
     }
 
-    fn refresher(self: &Arc<Self>) -> Box<dyn Fn() + Send + Sync> {
-        let server = Arc::downgrade(self);
-        Box::new(move || {
-            if let Some(server) = server.upgrade()
-                && !server.is_refresh_waiting.swap(true, Ordering::SeqCst)
-            {
-                tokio::spawn(async move {
-                    let _turn = server.refreshing.lock().await;
-                    server.is_refresh_waiting.store(false, Ordering::SeqCst);
-                    server.clone().refresh().await;
-                    sleep(REFRESH_PAUSE).await;
-                });
+    /// Lists the tools again whenever one connection says that they have changed.
+    fn refresher(self: &Arc<Self>) -> mpsc::Sender<()> {
+        let (server, (sender, mut changes)) = (Arc::downgrade(self), mpsc::channel(1));
+        tokio::spawn(async move {
+            while let Some(server) = changes.recv().await.and_then(|()| server.upgrade()) {
+                server.refresh().await;
+                sleep(REFRESH_PAUSE).await;
             }
-        })
+        });
+        sender
     }
 }

@@ -1,10 +1,12 @@
 //! The sandbox of `auto` mode. The daemon runs itself as `mmd sandbox`, which gives up its rights
 //! and then becomes the shell.
 
+pub(super) mod guarded;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
 mod namespace;
+mod policy;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 mod variables;
@@ -14,9 +16,9 @@ use std::{
     ffi::OsString,
     io::{self, Write},
     os::unix::process::CommandExt,
-    path::{Path, PathBuf},
+    path::Path,
     process,
-    sync::OnceLock,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 use tempfile::NamedTempFile;
@@ -24,10 +26,11 @@ use tokio::process::Command;
 
 #[cfg(target_os = "linux")]
 use self::linux as system;
+use self::policy::{Mounts, Policy};
 pub use self::system::check;
 #[cfg(not(target_os = "linux"))]
 use self::unsupported as system;
-use super::{Scope, workspace::Workspace};
+use super::context::{CallContext, Scope};
 use crate::files::path;
 
 /// Goes before the names of a command's variables until it is confined. `LD_LIBRARY_PATH` may lead
@@ -70,75 +73,20 @@ pub struct Arguments {
     arguments: Vec<OsString>,
 }
 
-/// What a command may do. It may read all that is not hidden.
-#[derive(Clone, Debug, clap::Args)]
-pub(super) struct Policy {
-    /// A writable directory that becomes TMPDIR.
-    #[arg(long)]
-    temporary: PathBuf,
-    /// A path that may be read and written.
-    #[arg(long)]
-    writable: Vec<PathBuf>,
-    /// A path whose files may not be read.
-    #[arg(long)]
-    hidden: Vec<PathBuf>,
-    /// A path that may be read although it is below a hidden one.
-    #[arg(long)]
-    readable: Vec<PathBuf>,
-    /// Allows IP sockets.
-    #[arg(long)]
-    network: bool,
-}
-
-/// What Landlock cannot do: exceptions within the writable paths.
-#[derive(Debug, Default, clap::Args)]
-pub(super) struct Mounts {
-    /// A path that may not be renamed or removed.
-    #[arg(long)]
-    pub pinned: Vec<PathBuf>,
-    /// A directory that becomes read-only when the program exits, for what it leaves running.
-    #[arg(long)]
-    pub sealed: Vec<PathBuf>,
-    /// A path that may not be changed.
-    #[arg(long)]
-    pub read_only: Vec<PathBuf>,
-    /// A file that may not be opened.
-    #[arg(long)]
-    pub masked: Vec<PathBuf>,
-}
-
-impl Mounts {
-    pub fn is_empty(&self) -> bool {
-        let lists = [&self.pinned, &self.sealed, &self.read_only, &self.masked];
-        lists.iter().all(|paths| paths.is_empty())
-    }
-}
-
 /// Whether this machine lets the sandbox have mounts. The error says how to change that.
 pub fn check_mounts() -> Result<(), String> {
     // A failure is not remembered, so that a fix needs no restart.
-    static WORKED: OnceLock<()> = OnceLock::new();
-    let works = || {
-        let mut trial = own_command();
-        trial.args([
-            "--temporary",
-            "/",
-            "--read-only",
-            "/",
-            "--",
-            "/bin/sh",
-            "-c",
-            ":",
-        ]);
-        trial.output().is_ok_and(|output| output.status.success())
-    };
-    if WORKED.get().is_none() && !works() {
+    static WORKED: AtomicBool = AtomicBool::new(false);
+    let mut trial = own_command();
+    trial.args(["--temporary", "/", "--read-only", "/"]);
+    trial.args(["--", "/bin/sh", "-c", ":"]);
+    if !WORKED.load(Ordering::Relaxed) && !trial.output().is_ok_and(|it| it.status.success()) {
         return Err("the sandbox cannot protect git's files and secrets without user namespaces \
                     (allow them with sysctl: user.max_user_namespaces above 0 and, on Ubuntu, \
                     kernel.apparmor_restrict_unprivileged_userns=0; in a container, allow `unshare`)"
             .into());
     }
-    WORKED.get_or_init(|| ());
+    WORKED.store(true, Ordering::Relaxed);
     Ok(())
 }
 
@@ -150,21 +98,16 @@ fn own_command() -> process::Command {
 }
 
 /// Returns only if it fails. Call it before any thread starts: the limits bind the calling thread.
-pub fn exec(arguments: Arguments) -> anyhow::Error {
-    let Arguments {
-        policy,
-        mounts,
-        program,
-        arguments,
-    } = arguments;
-    if let Err(error) = system::enter(&policy, &mounts) {
+pub fn exec(arguments: &Arguments) -> anyhow::Error {
+    let (policy, program) = (&arguments.policy, &arguments.program);
+    if let Err(error) = system::enter(policy, &arguments.mounts) {
         return error.context("cannot enter the sandbox");
     }
     let unwrap = |(name, value): (OsString, _)| {
         Some((name.to_str()?.strip_prefix(WRAPPED)?.to_owned(), value))
     };
-    let error = process::Command::new(&program)
-        .args(arguments)
+    let error = process::Command::new(program)
+        .args(&arguments.arguments)
         .env_clear()
         .envs(env::vars_os().filter_map(unwrap))
         .env("TMPDIR", &policy.temporary)
@@ -182,21 +125,21 @@ pub(super) fn refusal(output: &str) -> Option<&str> {
 
 impl Policy {
     /// The error says why there can be no sandbox.
-    pub(super) fn new(workspace: &Workspace, scope: &Scope) -> Result<Self, String> {
+    fn new(context: &CallContext) -> Result<Self, String> {
         check()?;
-        if workspace.holds_home(scope) {
+        if context.private().holds_home {
             return Err("the project holds your home directory".into());
         }
-        let project = &workspace.project;
-        let writable: Vec<_> = (scope.sandbox.writable.iter())
-            .map(|path| scope.granted(path, project))
+        let project = &context.project;
+        let writable: Vec<_> = (context.scope.sandbox.writable.iter())
+            .map(|path| context.scope.environment.granted(path, project))
             .filter(|path| !path.starts_with(project))
             .chain([project.clone()])
             .collect();
-        let mut hidden = workspace.secrets(scope);
+        let mut hidden = context.secrets().to_vec();
         hidden.retain(|secret| secret.exists());
         // Landlock cannot take back part of what it grants. The settings file gets a mount.
-        let settings = path::real(&scope.config_file);
+        let settings = path::real(&context.scope.config_file);
         for secret in hidden.iter().filter(|&secret| *secret != settings) {
             if let Some(root) = writable.iter().find(|root| secret.starts_with(root)) {
                 let (root, secret) = (root.display(), secret.display());
@@ -204,21 +147,16 @@ impl Policy {
             }
         }
         Ok(Self {
-            temporary: workspace.temporary.clone(),
+            temporary: context.session.temporary.clone(),
             writable,
             hidden,
-            readable: vec![workspace.saved_output.clone()],
-            network: scope.sandbox.network.unwrap_or(false),
+            readable: vec![context.session.saved_output.clone()],
+            network: context.scope.sandbox.network.unwrap_or(false),
         })
     }
 
-    /// All that may be written.
-    pub(super) fn roots(&self) -> impl Iterator<Item = &PathBuf> {
-        self.writable.iter().chain([&self.temporary])
-    }
-
     /// A command that runs `program` in the sandbox. `excludes` is git's `core.excludesFile`.
-    pub(super) fn command(
+    fn command(
         &self,
         program: &Path,
         mounts: &Mounts,
@@ -227,12 +165,7 @@ impl Policy {
         overrides: &[(&str, &str)],
     ) -> io::Result<Command> {
         path::create_private(&self.temporary)?;
-        let mut variables = variables::passed(scope);
-        variables.extend(
-            overrides
-                .iter()
-                .map(|&(name, value)| (name.into(), value.into())),
-        );
+        let mut variables = variables::passed(scope, overrides);
         // Git's upkeep goes on after the command, and would leave its locks in a sealed directory.
         variables::configure_git(&mut variables, "maintenance.auto", "false".into());
         variables::configure_git(&mut variables, "gc.auto", "0".into());

@@ -65,32 +65,26 @@ const MARKS: [&str; 7] = [
 ];
 
 /// All but the secrets that the settings do not pass.
-pub fn passed(scope: &Scope) -> BTreeMap<String, String> {
+pub fn passed(scope: &Scope, overrides: &[(&str, &str)]) -> BTreeMap<String, String> {
     let pass = |(name, value): (&str, &str)| {
-        let is_passed = !is_secret(name, value) || scope.sandbox.env.iter().any(|it| it == name);
+        let is_secret = names_secret(&name.to_ascii_uppercase()) || holds_secret(value);
+        let is_passed = !is_secret || scope.sandbox.env.iter().any(|it| it == name);
         // Git fails if one of its numbered settings is missing.
         let blank = name.starts_with("GIT_CONFIG_VALUE_").then_some("");
         Some((name.into(), is_passed.then_some(value).or(blank)?.into()))
     };
-    scope.environment.iter().filter_map(pass).collect()
+    let all = scope.environment.iter().chain(overrides.iter().copied());
+    all.filter_map(pass).collect()
 }
 
 /// Gives git a setting, after those that the variables already hold.
 pub fn configure_git(variables: &mut BTreeMap<String, String>, key: &str, value: String) {
     let count = variables.get("GIT_CONFIG_COUNT");
     let index: u64 = count.and_then(|count| count.parse().ok()).unwrap_or(0);
-    variables.extend([
-        (
-            "GIT_CONFIG_COUNT".into(),
-            index.saturating_add(1).to_string(),
-        ),
-        (format!("GIT_CONFIG_KEY_{index}"), key.into()),
-        (format!("GIT_CONFIG_VALUE_{index}"), value),
-    ]);
-}
-
-fn is_secret(name: &str, value: &str) -> bool {
-    names_secret(&name.to_ascii_uppercase()) || holds_secret(value)
+    let count = index.saturating_add(1).to_string();
+    variables.insert("GIT_CONFIG_COUNT".into(), count);
+    variables.insert(format!("GIT_CONFIG_KEY_{index}"), key.into());
+    variables.insert(format!("GIT_CONFIG_VALUE_{index}"), value);
 }
 
 fn names_secret(name: &str) -> bool {

@@ -148,3 +148,43 @@ async fn reading_the_project_names_no_file() {
     let used = agent.read(".").await;
     assert_eq!(used.0.started()[0].action.as_ref().unwrap().path, "");
 }
+
+#[tokio::test]
+async fn calls_against_a_saved_schema_work_after_the_tool_has_changed() {
+    let agent = Agent::new("ask").await;
+    let fx = &agent.fx;
+    fx.write("a.txt", "one\ntwo\nthree\n");
+    agent.read("a.txt").await.ok();
+    fx.terminate().await;
+
+    // As if an earlier release had called the tool and its parameters otherwise.
+    let text = json!({"type": "string"});
+    let properties =
+        json!({"file_path": text, "start_line": text, "max_lines": {"type": "integer"}});
+    let parameters = json!({"type": "object", "properties": properties});
+    let saved = json!({"name": "read_file", "description": "Reads.", "parameters": parameters});
+    let database = rusqlite::Connection::open(fx.paths.data.join("sessions.db")).unwrap();
+    let update = "UPDATE events SET body = json_set(body, (SELECT fullkey FROM json_tree(body) \
+                  WHERE key = 'tools'), json(?1)) WHERE body LIKE '%\"tools\":[%'";
+    assert_eq!(
+        database.execute(update, [json!([saved]).to_string()]),
+        Ok(1)
+    );
+    drop(database);
+    fx.server.expect_new_prefix();
+    fx.start().await;
+
+    let request = fx.mm(["request", "work"]).await;
+    let request: serde_json::Value = serde_json::from_str(&request.success().stdout).unwrap();
+    assert_eq!(
+        request["tools"],
+        json!([{"type": "function", "function": saved}])
+    );
+    let arguments = json!({"file_path": "a.txt", "start_line": "2", "max_lines": 1});
+    let agent = Agent {
+        session: fx.session("work").await,
+        fx: agent.fx,
+    };
+    let used = agent.call("read_file", arguments).await;
+    assert_eq!(used.ok(), "two\n[More follows: read with offset 3]");
+}

@@ -204,3 +204,16 @@ async fn a_missing_hooks_directory_in_the_work_tree_makes_commands_ask() {
 
     assert_contains!(agent.bash("mkdir ours").await.denied(), "could create ours");
 }
+
+#[tokio::test]
+async fn the_copy_follows_the_users_own_gc() {
+    let agent = agent_with_history().await;
+    agent.bash("true").await.ok();
+    agent.shell("git gc -q");
+    let (before, objects) = (agent.history(), agent.shell("git count-objects"));
+
+    agent.bash("rm -rf .git").await.failed();
+
+    assert_eq!(agent.history(), before);
+    assert_eq!(agent.shell("git count-objects"), objects);
+}

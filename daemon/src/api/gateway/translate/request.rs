@@ -218,8 +218,10 @@ impl Completion {
 
 fn tool(tool: &Value) -> Option<ToolSpec> {
     let function = &tool["function"];
+    let name = function["name"].as_str()?;
     Some(ToolSpec {
-        name: function["name"].as_str()?.into(),
+        name: name.into(),
+        other_names: crate::tools::other_names(name),
         description: String::new(),
         parameters: function["parameters"].clone(),
     })

@@ -1,0 +1,316 @@
+//! The `bash` tool.
+
+use std::{
+    io,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+use tokio::{
+    net::unix::pipe,
+    process::{Child, Command},
+    task::block_in_place,
+    time::timeout,
+};
+
+use super::{
+    descriptor::Descriptor,
+    parameter::{Kind::*, Role::*},
+    pipe_reader::PipeReader,
+};
+use crate::{
+    core::choice::Mode,
+    tools::{
+        Group,
+        action::{Action, OnOutput, Output},
+        capture::Capture,
+        context::CallContext,
+        permissions::{
+            policy::{self, Approval},
+            rule::Matching,
+        },
+        sandbox::{
+            self,
+            guarded::{Guard, Layout},
+        },
+        set_umask,
+    },
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+/// How long a background command is watched, to catch one that fails at once.
+const START_UP: Duration = Duration::from_secs(1);
+/// How long to read on after the shell has gone, if something else holds its pipe.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+/// Linux takes no longer argument than 128 KiB.
+const MAX_COMMAND_BYTES: usize = 120 << 10;
+
+/// With a process group's id, it ends a background command.
+const STOP: &str = "kill -- -";
+
+/// Nobody is there to close an editor or a pager, or to type a password.
+const UNATTENDED: [(&str, &str); 9] = [
+    ("EDITOR", "false"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("NO_COLOR", "1"),
+    ("PAGER", "cat"),
+    ("TERM", "dumb"),
+    ("VISUAL", "false"),
+];
+
+pub const TOOL: Descriptor = Descriptor {
+    name: "bash",
+    other_names: "shell sh run exec execute terminal runcommand executecommand executebash runshellcommand",
+    description: "Run a shell command. timeout is in seconds.",
+    parameters: &[
+        Required.of("command", Text, "commandline"),
+        Optional.of("timeout", Count, "timeoutseconds timeoutsecs timeoutsec"),
+        Optional.of("background", Flag, "runinbackground isbackground"),
+        Unlisted.of("timeout_ms", Milliseconds("timeout"), ""),
+        Unlisted.of(
+            "workdir",
+            Text,
+            "cwd dir directory dirpath folder path workingdir workingdirectory",
+        ),
+        Unlisted.of(
+            "requires_approval",
+            Only("false"),
+            "requireuserapproval withescalatedpermissions dangerouslydisablesandbox",
+        ),
+    ],
+    rules: Matching::Commands,
+    prepare,
+};
+
+#[derive(Deserialize)]
+struct Arguments {
+    command: String,
+    timeout: Option<u64>,
+    #[serde(default)]
+    background: bool,
+    #[serde(default)]
+    workdir: String,
+}
+
+pub struct ShellCommand {
+    command: String,
+    /// Where the command runs, if not in the project's own directory.
+    directory: Option<PathBuf>,
+    timeout: Duration,
+    background: bool,
+    sandbox: Option<Layout>,
+}
+
+fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
+    let arguments: Arguments = TOOL.bind(arguments)?;
+    let command = arguments.command;
+    ensure!(!command.trim().is_empty(), "The command is empty.");
+    ensure!(
+        command.len() <= MAX_COMMAND_BYTES,
+        "The command is over 120 KiB. Put it in a file."
+    );
+    // In the sandbox, one command cannot signal another's processes.
+    let id = command.trim().strip_prefix(STOP);
+    let is_running = |&id: &i32| (context.session.shared.background).has(&context.session.id, id);
+    if let Some(id) = id.and_then(|id| id.parse().ok()).filter(is_running) {
+        return Ok(stop(command, id));
+    }
+    let workdir = arguments.workdir;
+    let directory = context.resolve(&workdir)?;
+    ensure!(
+        directory.is_dir(),
+        "Cannot run in {workdir}: it is not a directory."
+    );
+    let leaves_project =
+        context.scope.mode != Mode::Full && !directory.starts_with(&context.project);
+    let sandbox = match context.scope.mode {
+        Mode::Auto => Layout::of(context)
+            .map_err(|why| format!("it would run without the sandbox, because {why}")),
+        _ => Err("it runs a command".into()),
+    };
+    let reason = match &sandbox {
+        Ok(layout) => layout.gap(context),
+        Err(reason) => Some(reason.clone()),
+    };
+    let approval = reason.and_then(|reason| match leaves_project {
+        true => policy::ask_each_time(&format!("{reason}, in a directory outside the project")),
+        false => policy::for_command(&command, reason, &context.scope),
+    });
+    let seconds = arguments.timeout.filter(|&seconds| seconds > 0);
+    let timeout = seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
+    let command = ShellCommand {
+        command,
+        directory: (directory != context.project).then_some(directory),
+        timeout: timeout.min(MAX_TIMEOUT),
+        background: arguments.background,
+        sandbox: sandbox.ok(),
+    };
+    Ok(command.into_action(approval, context))
+}
+
+/// Ends the background command whose process group this is.
+fn stop(command: String, id: i32) -> Action {
+    let mut action = Action::new(command, None, move |context, _| {
+        Box::pin(async move {
+            context.session.shared.background.stop(|it| it == id).await;
+            Ok(String::from("Stopped").into())
+        })
+    });
+    action.may_write = false;
+    action
+}
+
+fn describe(status: ExitStatus) -> Option<String> {
+    match (status.code(), status.signal()) {
+        (Some(0), _) | (None, None) => None,
+        (Some(code), _) => Some(format!("Exit code {code}")),
+        (None, Some(signal)) => Some(format!("Killed by signal {signal}")),
+    }
+}
+
+impl ShellCommand {
+    pub fn of_user(command: &str) -> Self {
+        Self {
+            command: command.into(),
+            directory: None,
+            timeout: MAX_TIMEOUT,
+            background: false,
+            sandbox: None,
+        }
+    }
+
+    fn into_action(self, approval: Option<Approval>, context: &CallContext) -> Action {
+        let subject = match &self.directory {
+            Some(directory) => format!("(in {}) {}", context.shown(directory), self.command),
+            None => self.command.clone(),
+        };
+        Action::new(subject, approval, |context, on_output| {
+            Box::pin(self.run(context, on_output))
+        })
+    }
+
+    fn outside(self, refusal: &str, context: &CallContext) -> Action {
+        let said: String = refusal.trim().chars().take(200).collect();
+        let reason = "this runs it again outside the sandbox, which seems to have blocked it";
+        self.into_action(policy::ask_each_time(&format!("{reason}: {said}")), context)
+    }
+
+    pub async fn run(
+        mut self,
+        context: &CallContext,
+        on_output: OnOutput<'_>,
+    ) -> anyhow::Result<Output> {
+        let (session, is_sandboxed) = (&context.session, self.sandbox.is_some());
+        // Made before the group, so that a cancel drops the group first.
+        let mut guard = (self.sandbox.take()).map(|it| Guard::new(it, &self.command, context));
+        let (mut child, group, pipe) = block_in_place(|| {
+            let directory = self.directory.as_ref().unwrap_or(&context.project);
+            context.confirm(directory)?;
+            let spawned = self.spawn(directory, guard.as_mut(), context);
+            spawned.with_context(|| format!("Cannot start a shell in {}", directory.display()))
+        })?;
+        let mut reader = PipeReader::new(pipe, Capture::new(context));
+        let patience = if self.background {
+            START_UP
+        } else {
+            self.timeout
+        };
+        let status = reader.follow(&mut child, patience, on_output).await?;
+
+        let mut notes = Vec::from_iter(status.and_then(describe));
+        let timed_out = status.is_none() && !self.background;
+        let group = if timed_out {
+            notes.push(format!(
+                "Stopped after {} s. Set a longer timeout, or background for a server.",
+                patience.as_secs()
+            ));
+            _ = tokio::join!(group.end(), timeout(START_UP, child.wait()));
+            None
+        } else {
+            Some(group)
+        };
+        _ = timeout(LAST_WORDS, reader.read_to_end()).await;
+        reader.send(on_output);
+
+        if let Some(group) = group {
+            let is_alive = group.members().are_alive();
+            if reader.is_open() && is_alive {
+                let (id, file) = (group.id(), reader.capture.save());
+                let file = file.map(|file| format!(" Its output goes to {}", file.display()));
+                let file = file.unwrap_or_default();
+                notes.push(format!("Still running; `{STOP}{id}` stops it.{file}"));
+            }
+            match is_alive {
+                true => (session.shared.background).adopt(&session.id, group, !self.background),
+                false => group.release(),
+            }
+        }
+        let warnings = guard.map_or_else(Vec::new, |mut guard| block_in_place(|| guard.mend()));
+        let undone = (!warnings.is_empty()).then(|| warnings.join("; "));
+        notes.extend_from_slice(&warnings);
+        let notes: String = notes.iter().map(|note| format!("\n[{note}]")).collect();
+        let room = context.scope.output_bytes.saturating_sub(notes.len());
+        let printed = reader.capture.text(room);
+        // A process that is still running would block on a full pipe, or die on a closed one.
+        tokio::spawn(async move { tokio::join!(reader.read_to_end(), child.wait()) });
+
+        let failed =
+            timed_out || undone.is_some() || status.is_some_and(|status| !status.success());
+        let may_be_blocked = is_sandboxed && failed;
+        let refusal = may_be_blocked.then(|| sandbox::refusal(&printed)).flatten();
+        let refusal = undone.as_deref().or(refusal);
+        let text = match (printed.trim_end(), notes.trim_start()) {
+            ("", "") => "[No output]".into(),
+            ("", notes) => notes.into(),
+            (printed, _) => format!("{printed}{notes}"),
+        };
+        Ok(Output {
+            failed,
+            warnings,
+            outside: refusal.map(|line| self.outside(line, context)),
+            ..text.into()
+        })
+    }
+
+    fn spawn(
+        &self,
+        directory: &Path,
+        mut guard: Option<&mut Guard>,
+        context: &CallContext,
+    ) -> io::Result<(Child, Group, pipe::Receiver)> {
+        let shell = context.scope.environment.program("bash", &context.project);
+        let shell = shell.unwrap_or_else(|| "/bin/sh".into());
+        let mut command = match &mut guard {
+            Some(guard) => guard.command(&shell, self.background, &UNATTENDED)?,
+            None => {
+                let mut command = Command::new(shell);
+                command.env_clear();
+                command.envs(context.scope.environment.iter().chain(UNATTENDED));
+                command
+            }
+        };
+        // One pipe for both streams keeps their lines in order.
+        let (output, input) = io::pipe()?;
+        command
+            .args(["-c", "--", &self.command])
+            .current_dir(directory)
+            .stdin(Stdio::null())
+            .stdout(input.try_clone()?)
+            .stderr(input);
+        set_umask(&mut command, context.scope.environment.umask());
+        let output = pipe::Receiver::from_owned_fd(output.into())?;
+        let (child, group) = Group::spawn(command)?;
+        if let Some(guard) = guard {
+            guard.follow(group.members());
+        }
+        Ok((child, group, output))
+    }
+}

@@ -1,0 +1,54 @@
+//! What the daemon tells `mmd sandbox` to allow.
+
+use std::path::PathBuf;
+
+/// What a command may do. It may read all that is not hidden.
+#[derive(Debug, clap::Args)]
+pub struct Policy {
+    /// A writable directory that becomes TMPDIR.
+    #[arg(long)]
+    pub temporary: PathBuf,
+    /// A path that may be read and written.
+    #[arg(long)]
+    pub writable: Vec<PathBuf>,
+    /// A path whose files may not be read.
+    #[arg(long)]
+    pub hidden: Vec<PathBuf>,
+    /// A path that may be read although it is below a hidden one.
+    #[arg(long)]
+    pub readable: Vec<PathBuf>,
+    /// Allows IP sockets.
+    #[arg(long)]
+    pub network: bool,
+}
+
+/// What Landlock cannot do: exceptions within the writable paths.
+#[derive(Debug, Default, clap::Args)]
+pub struct Mounts {
+    /// A path that may not be renamed or removed.
+    #[arg(long)]
+    pub pinned: Vec<PathBuf>,
+    /// A directory that becomes read-only when the program exits, for what it leaves running.
+    #[arg(long)]
+    pub sealed: Vec<PathBuf>,
+    /// A path that may not be changed.
+    #[arg(long)]
+    pub read_only: Vec<PathBuf>,
+    /// A file that may not be opened.
+    #[arg(long)]
+    pub masked: Vec<PathBuf>,
+}
+
+impl Mounts {
+    pub fn is_empty(&self) -> bool {
+        let lists = [&self.pinned, &self.sealed, &self.read_only, &self.masked];
+        lists.iter().all(|paths| paths.is_empty())
+    }
+}
+
+impl Policy {
+    /// All that may be written.
+    pub fn roots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.writable.iter().chain([&self.temporary])
+    }
+}
