@@ -15,7 +15,7 @@ pub struct Command {
 }
 
 /// The project's and the user's commands, sorted by name.
-pub fn commands(directory: &Path, user_config_directory: &Path) -> Vec<Command> {
+pub fn commands(directory: &Path, user: &Path) -> Vec<Command> {
     let describe = |(name, text): (String, String)| {
         let (matter, body) = document::split(&text);
         let description = document::field(matter, "description").unwrap_or_else(|| {
@@ -24,19 +24,15 @@ pub fn commands(directory: &Path, user_config_directory: &Path) -> Vec<Command> 
         });
         Command { name, description }
     };
-    let texts = load(directory, user_config_directory);
+    let texts = load(directory, user);
     texts.into_iter().map(describe).collect()
 }
 
 /// The question that `/name arguments` stands for, if there is such a command.
-pub fn expand_command(
-    text: &str,
-    directory: &Path,
-    user_config_directory: &Path,
-) -> Option<String> {
+pub fn expand_command(text: &str, directory: &Path, user: &Path) -> Option<String> {
     let text = text.trim().strip_prefix('/')?;
     let (name, arguments) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let template = load(directory, user_config_directory).remove(&name.to_lowercase())?;
+    let template = load(directory, user).remove(&name.to_lowercase())?;
     let (_, body) = document::split(&template);
     let arguments = arguments.trim_start();
     Some(if body.contains(PLACEHOLDER) || arguments.is_empty() {

@@ -13,29 +13,23 @@ use crate::{config::secrets::has_secret_name, files::path};
 const MAX_BYTES: usize = 64 << 10;
 
 /// A directory that may hold documents.
-pub struct Source {
+pub struct Source<'a> {
     pub directory: PathBuf,
-    /// It bounds where symlinks may lead. The user's own files have no such bound.
-    project: Option<PathBuf>,
+    /// Bounds where symlinks may lead. The user's own files have no such bound.
+    project: Option<&'a Path>,
 }
 
-impl Source {
-    pub fn of_user(directory: PathBuf) -> Self {
-        let project = None;
-        Self { directory, project }
-    }
-
-    pub fn in_project(directory: PathBuf, project: &Path) -> Self {
-        let project = Some(project.into());
+impl<'a> Source<'a> {
+    pub fn new(directory: PathBuf, project: Option<&'a Path>) -> Self {
         Self { directory, project }
     }
 
     /// The folders called `name` in which a project and its user keep documents, strongest first.
-    pub fn folders(name: &str, project: &Path, user: &Path) -> Vec<Self> {
+    pub fn folders(name: &str, project: &'a Path, user: &Path) -> Vec<Self> {
         path::up_to_repository(project)
             .flat_map(|dir| [".mm", ".agents"].map(|parent| dir.join(parent).join(name)))
-            .map(|directory| Self::in_project(directory, project))
-            .chain([Self::of_user(user.join(name))])
+            .map(|directory| Self::new(directory, Some(project)))
+            .chain([Self::new(user.join(name), None)])
             .collect()
     }
 
@@ -43,11 +37,10 @@ impl Source {
     pub fn read(&self, file: &Path) -> anyhow::Result<String> {
         let read = || {
             let target = file.canonicalize()?;
-            if let Some(project) = &self.project {
+            if let Some(project) = self.project {
                 // The repository may be a home directory, with credentials in it.
-                let is_markdown = target
-                    .extension()
-                    .is_some_and(|it| it.eq_ignore_ascii_case("md"));
+                let extension = target.extension().unwrap_or_default();
+                let is_markdown = extension.eq_ignore_ascii_case("md");
                 let top = path::repository(project).filter(|_| is_markdown || target == file);
                 let inside = target.strip_prefix(top.unwrap_or(project));
                 let inside = inside.is_ok_and(|path| !path::is_in_git(path));
@@ -80,10 +73,7 @@ pub fn find(directory: &Path, name: &str) -> Option<PathBuf> {
     if exact.symlink_metadata().is_ok() {
         return Some(exact);
     }
-    let is_named = |path: &PathBuf| {
-        path.file_name()
-            .is_some_and(|n| n.eq_ignore_ascii_case(name))
-    };
+    let is_named = |path: &PathBuf| path::shown(path, directory).eq_ignore_ascii_case(name);
     path::entries(directory).into_iter().find(is_named)
 }
 

@@ -20,8 +20,8 @@ pub fn instructions(directory: &Path, user_config_directory: &Path) -> Instructi
     let project = &path::real(directory);
     let mut instructions = Instructions::default();
     let mut sources: Vec<_> = path::up_to_repository(project)
-        .map(|directory| Source::in_project(directory.into(), project))
-        .chain([Source::of_user(user_config_directory.into())])
+        .map(|directory| Source::new(directory.into(), Some(project)))
+        .chain([Source::new(user_config_directory.into(), None)])
         .collect();
     while let Some(source) = sources.pop() {
         instructions.add_file(&source, project, usize::MAX);
@@ -35,7 +35,7 @@ pub fn instructions(directory: &Path, user_config_directory: &Path) -> Instructi
 pub fn nested_instructions(directories: &[&Path], project: &Path, room: usize) -> Instructions {
     let mut instructions = Instructions::default();
     for &directory in directories {
-        let source = Source::in_project(directory.into(), project);
+        let source = Source::new(directory.into(), Some(project));
         let room = room.saturating_sub(instructions.text.len());
         instructions.add_file(&source, project, room);
     }

@@ -14,12 +14,21 @@ mod seen;
 mod text;
 mod toolbox;
 
+use self::{
+    action::OnOutput,
+    capture::Capture,
+    context::{CallContext, Target},
+    permissions::{
+        policy,
+        rule::{Access, Matching},
+    },
+};
 pub use self::{
     action::{Action, Output},
     builtin::{other_names, parse_rule},
     context::Scope,
     mcp::mcp_server_of,
     permissions::{policy::Approval, rule::Rule},
+    process::{Group, set_umask},
     toolbox::{Toolbox, Tools},
 };
-pub use process::{Group, set_umask};

@@ -151,10 +151,8 @@ fn fill(change: &Change, camera: &Camera) -> io::Result<()> {
         }
         State::Link(id, attributes) => {
             let target = OsString::from_vec(camera.objects.read(id)?);
-            let mut builder = tempfile::Builder::new();
-            let draft = builder
-                .prefix(".mm-")
-                .make_in(directory, |it| symlink(&target, it))?;
+            let link = |draft: &Path| symlink(&target, draft);
+            let draft = (tempfile::Builder::new().prefix(".mm-")).make_in(directory, link)?;
             let (user, group) = attributes.owner.unzip();
             _ = lchown(draft.path(), user, group);
             Ok(draft.persist(&file)?)
@@ -170,9 +168,6 @@ fn is_as_planned(change: &Change, camera: &Camera) -> io::Result<bool> {
 }
 
 fn is_below_a_file(file: &Path) -> bool {
-    let nearest = file
-        .ancestors()
-        .skip(1)
-        .find_map(|it| it.symlink_metadata().ok());
+    let nearest = file.ancestors().find_map(|it| it.symlink_metadata().ok());
     nearest.is_some_and(|it| !it.is_dir())
 }

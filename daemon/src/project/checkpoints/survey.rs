@@ -110,10 +110,8 @@ impl Survey<'_> {
                 }
             })
         });
-        let listing = listing.into_inner();
-        (listing.len() <= MAX_ENTRIES)
-            .then_some(listing)
-            .ok_or(TooLarge)
+        let listing = Some(listing.into_inner());
+        listing.filter(|it| it.len() <= MAX_ENTRIES).ok_or(TooLarge)
     }
 
     /// The rest, level by level while there is room. Directories that stay closed go into `found`.
@@ -194,12 +192,11 @@ pub fn changed_inside<'a>(
         if changed.contains(top) {
             continue;
         }
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        for entry in entries.take(room) {
+        for entry in children(&directory).take(room) {
             room -= 1;
-            match entry.metadata() {
+            match entry.symlink_metadata() {
                 Ok(it) if Stamp::of(&it).changed_ns >= since_ns => _ = changed.insert(top),
-                Ok(it) if it.is_dir() => queue.push_back((top, entry.path())),
+                Ok(it) if it.is_dir() => queue.push_back((top, entry)),
                 _ => {}
             }
         }

@@ -25,14 +25,7 @@ use super::{
 use crate::{
     core::choice::Mode,
     tools::{
-        Group,
-        action::{Action, OnOutput, Output},
-        capture::Capture,
-        context::CallContext,
-        permissions::{
-            policy::{self, Approval},
-            rule::Matching,
-        },
+        Action, Approval, CallContext, Capture, Group, Matching, OnOutput, Output, policy,
         sandbox::{
             self,
             guarded::{Guard, Layout},
@@ -169,10 +162,9 @@ fn stop(command: String, id: i32) -> Action {
 }
 
 fn describe(status: ExitStatus) -> Option<String> {
-    match (status.code(), status.signal()) {
-        (Some(0), _) | (None, None) => None,
-        (Some(code), _) => Some(format!("Exit code {code}")),
-        (None, Some(signal)) => Some(format!("Killed by signal {signal}")),
+    match status.code() {
+        Some(code) => (code != 0).then(|| format!("Exit code {code}")),
+        None => Some(format!("Killed by signal {}", status.signal()?)),
     }
 }
 
@@ -227,16 +219,14 @@ impl ShellCommand {
 
         let mut notes = Vec::from_iter(status.and_then(describe));
         let timed_out = status.is_none() && !self.background;
-        let group = if timed_out {
+        let mut group = Some(group);
+        if let Some(group) = group.take_if(|_| timed_out) {
             notes.push(format!(
                 "Stopped after {} s. Set a longer timeout, or background for a server.",
                 patience.as_secs()
             ));
             _ = tokio::join!(group.end(), timeout(START_UP, child.wait()));
-            None
-        } else {
-            Some(group)
-        };
+        }
         _ = timeout(LAST_WORDS, reader.read_to_end()).await;
         reader.send(on_output);
 

@@ -11,9 +11,7 @@ use crate::{
     core::clip::clip,
     files::atomic,
     tools::{
-        action::{Action, Output},
-        context::CallContext,
-        permissions::{policy, rule::Access},
+        Access, Action, CallContext, Output, policy,
         seen::{ALL_LINES, NO_LINES, Sight},
         text::{self, DIFF_TIMEOUT, MAX_FILE_BYTES},
     },

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::parameter::{self, Parameter, Role};
 use crate::{
     core::chat::ToolSpec,
-    tools::{action::Action, context::CallContext, permissions::rule::Matching},
+    tools::{Action, CallContext, Matching},
 };
 
 pub struct Descriptor {

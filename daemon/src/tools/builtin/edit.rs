@@ -4,18 +4,13 @@ use anyhow::{Context, ensure};
 use serde::Deserialize;
 
 use super::{
-    change::{self, OUTDATED},
+    change,
     descriptor::Descriptor,
     parameter::{Kind::*, Role::*},
     placeholder,
     replace::replace,
 };
-use crate::tools::{
-    action::Action,
-    context::CallContext,
-    permissions::rule::{Access, Matching},
-    seen::Sight,
-};
+use crate::tools::{Access, Action, CallContext, Matching, seen::Sight};
 
 pub const TOOL: Descriptor = Descriptor {
     name: "edit",
@@ -47,24 +42,20 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
     let arguments: Arguments = TOOL.bind(arguments)?;
     let (old, new) = (&*arguments.old, &*arguments.new);
     let expected = arguments.expected_replacements;
-    change::prepare(
-        &arguments.path,
-        (old, new),
-        context,
-        |name, before, sight| {
-            let before = before.context("it does not exist. Use write.")?;
-            ensure!(sight != Sight::Outdated, OUTDATED);
-            placeholder::refuse(old, new, "new")?;
-            let all = arguments.all.unwrap_or(expected > Some(1));
-            let (after, count) = replace(before, old, new, all)?;
-            ensure!(
-                expected.is_none_or(|expected| expected == count),
-                "old matches {count} times, which is not `expected_replacements`."
-            );
-            Ok(match count {
-                1 => (after, format!("Edited {name}")),
-                _ => (after, format!("Edited {name} in {count} places")),
-            })
-        },
-    )
+    let rewrite = |name: &str, before: Option<&[u8]>, sight| {
+        let before = before.context("it does not exist. Use write.")?;
+        ensure!(sight != Sight::Outdated, change::OUTDATED);
+        placeholder::refuse(old, new, "new")?;
+        let all = arguments.all.unwrap_or(expected > Some(1));
+        let (after, count) = replace(before, old, new, all)?;
+        ensure!(
+            expected.is_none_or(|expected| expected == count),
+            "old matches {count} times, which is not `expected_replacements`."
+        );
+        Ok(match count {
+            1 => (after, format!("Edited {name}")),
+            _ => (after, format!("Edited {name} in {count} places")),
+        })
+    };
+    change::prepare(&arguments.path, (old, new), context, rewrite)
 }

@@ -17,12 +17,7 @@ use anyhow::bail;
 
 pub use self::bash::ShellCommand;
 use self::descriptor::Descriptor;
-use super::{
-    action::Action,
-    context::{CallContext, Scope},
-    mcp::mcp_server_of,
-    permissions::rule::{Matching, Rule},
-};
+use super::{Action, CallContext, Matching, Rule, Scope, mcp_server_of};
 use crate::core::chat::{Call, arguments::is_among};
 
 const ALL: &[Descriptor] = &[

@@ -9,7 +9,7 @@ use tokio::{
     time::{interval, sleep},
 };
 
-use crate::tools::{action::OnOutput, capture::Capture};
+use crate::tools::{Capture, OnOutput};
 
 /// Watchers get at most this much in each `LIVE_PERIOD`.
 const LIVE_BYTES: usize = 16 << 10;

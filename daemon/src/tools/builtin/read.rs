@@ -18,12 +18,7 @@ use crate::{
     core::chat::Image,
     files::path,
     tools::{
-        action::{Action, Output},
-        context::CallContext,
-        permissions::{
-            policy,
-            rule::{Access, Matching},
-        },
+        Access, Action, CallContext, Matching, Output, policy,
         seen::ALL_LINES,
         text::{BOM, MAX_FILE_BYTES, MAX_IMAGE_BYTES, binary_kind},
     },

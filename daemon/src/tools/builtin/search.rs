@@ -22,14 +22,7 @@ use super::{
 use crate::{
     core::choice::Mode,
     files::path,
-    tools::{
-        action::{Action, Output},
-        context::CallContext,
-        permissions::{
-            policy,
-            rule::{Access, Matching},
-        },
-    },
+    tools::{Access, Action, CallContext, Matching, Output, policy},
 };
 
 /// A search shows where to look; more than this is cheaper to narrow than to read.

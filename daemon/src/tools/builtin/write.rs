@@ -4,18 +4,12 @@ use anyhow::{bail, ensure};
 use serde::Deserialize;
 
 use super::{
-    change::{self, OUTDATED},
+    change,
     descriptor::Descriptor,
     parameter::{Kind::*, Role::*},
     placeholder,
 };
-use crate::tools::{
-    action::Action,
-    context::CallContext,
-    permissions::rule::{Access, Matching},
-    seen::Sight,
-    text,
-};
+use crate::tools::{Access, Action, CallContext, Matching, seen::Sight, text};
 
 pub const TOOL: Descriptor = Descriptor {
     name: "write",
@@ -61,29 +55,25 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
         arguments.line_count.is_none_or(|count| count / 2 <= lines),
         "content has only {lines} lines, far fewer than `line_count`."
     );
-    change::prepare(
-        &arguments.path,
-        ("", content),
-        context,
-        |name, before, sight| {
-            let Some(before) = before else {
-                return Ok((content.into(), format!("Created {name}")));
-            };
-            if arguments.append {
-                let after = text::appending(before, content)?;
-                return Ok((after, format!("Appended to {name}")));
-            }
-            let after = text::replacing(before, content)?;
-            match sight {
-                Sight::Whole => {}
-                Sight::Outdated => bail!(OUTDATED),
-                Sight::Never => bail!("you have not read it. Read it first, or use edit."),
-                Sight::Part { first_unseen_line } => bail!(
-                    "you have not read all of it. Read it from offset {first_unseen_line}, or use edit."
-                ),
-            }
-            placeholder::refuse(&String::from_utf8_lossy(before), content, "content")?;
-            Ok((after, format!("Replaced {name}")))
-        },
-    )
+    let rewrite = |name: &str, before: Option<&[u8]>, sight| {
+        let Some(before) = before else {
+            return Ok((content.into(), format!("Created {name}")));
+        };
+        if arguments.append {
+            let after = text::appending(before, content)?;
+            return Ok((after, format!("Appended to {name}")));
+        }
+        let after = text::replacing(before, content)?;
+        match sight {
+            Sight::Whole => {}
+            Sight::Outdated => bail!(change::OUTDATED),
+            Sight::Never => bail!("you have not read it. Read it first, or use edit."),
+            Sight::Part { first_unseen_line } => bail!(
+                "you have not read all of it. Read it from offset {first_unseen_line}, or use edit."
+            ),
+        }
+        placeholder::refuse(&String::from_utf8_lossy(before), content, "content")?;
+        Ok((after, format!("Replaced {name}")))
+    };
+    change::prepare(&arguments.path, ("", content), context, rewrite)
 }

@@ -96,10 +96,8 @@ pub struct Connection {
     is_broken: AtomicBool,
 }
 
-struct Client {
-    /// Holds one notice, so that those which arrive during a refresh count as one.
-    on_new_tools: mpsc::Sender<()>,
-}
+/// Tells of a change to the server's tools. Notices that arrive during a refresh count as one.
+struct Client(mpsc::Sender<()>);
 
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
@@ -109,13 +107,13 @@ impl ClientHandler for Client {
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        _ = self.on_new_tools.try_send(());
+        _ = self.0.try_send(());
     }
 }
 
 impl Connection {
     pub async fn open(launch: &Launch, on_new_tools: mpsc::Sender<()>) -> anyhow::Result<Self> {
-        let client = Client { on_new_tools };
+        let client = Client(on_new_tools);
         let open = async {
             match (&launch.config.command, &launch.config.url) {
                 (Some(program), None) => start(program, launch, client).await,
@@ -153,9 +151,12 @@ impl Connection {
         let request = CallToolRequest::new(parameters).into();
         let options = PeerRequestOptions::no_options();
         let sent = self.service.send_cancellable_request(request, options);
-        let mut pending = Pending(Some(sent.await.map_err(|error| self.explain(error))?));
-        let response = timeout(CALL_TIMEOUT, pending.response()).await;
+        let mut pending = Pending(None);
+        let handle = (pending.0).insert(sent.await.map_err(|error| self.explain(error))?);
+        let response = timeout(CALL_TIMEOUT, &mut handle.rx).await;
         let response = response.map_err(|_| anyhow!("it did not answer in 10 minutes"))?;
+        pending.0 = None;
+        let response = response.unwrap_or(Err(ServiceError::TransportClosed));
         match response.map_err(|error| self.explain(error))? {
             ServerResult::CallToolResult(result) => Ok(result),
             _ => bail!("its answer is not a tool's result"),
@@ -197,15 +198,6 @@ fn spec(tool: rmcp::model::Tool) -> ToolSpec {
 
 /// A request that tells the server if it is dropped unanswered.
 struct Pending(Option<RequestHandle<RoleClient>>);
-
-impl Pending {
-    async fn response(&mut self) -> Result<ServerResult, ServiceError> {
-        let handle = self.0.as_mut().ok_or(ServiceError::TransportClosed)?;
-        let response = (&mut handle.rx).await;
-        self.0 = None;
-        response.map_err(|_| ServiceError::TransportClosed)?
-    }
-}
 
 impl Drop for Pending {
     fn drop(&mut self) {

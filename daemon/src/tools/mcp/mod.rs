@@ -14,7 +14,7 @@ use serde_json::{Map, Value, value::RawValue};
 
 use self::{name::full_name, server::Server};
 pub use self::{name::mcp_server_of, server::Servers};
-use super::{action::Action, context::CallContext, permissions::policy};
+use super::{Action, CallContext, policy};
 use crate::{
     config::McpServer,
     core::chat::{

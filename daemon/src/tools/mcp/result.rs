@@ -5,7 +5,7 @@ use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 
 use crate::{
     core::chat::{Content, Image},
-    tools::{Output, capture::Capture, context::CallContext, text::MAX_IMAGE_BYTES},
+    tools::{CallContext, Capture, Output, text::MAX_IMAGE_BYTES},
 };
 
 const MAX_IMAGES: usize = 4;

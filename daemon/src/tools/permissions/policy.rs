@@ -10,10 +10,7 @@ use crate::{
     config::secrets::has_secret_name,
     core::choice::Mode,
     project,
-    tools::{
-        context::{CallContext, Scope, Target},
-        sandbox::guarded,
-    },
+    tools::{CallContext, Scope, Target, sandbox::guarded},
 };
 
 #[derive(Clone)]
@@ -41,15 +38,16 @@ pub fn for_file(access: Access, target: &Target, context: &CallContext) -> Optio
     let reason = reason.filter(|_| !context.scope.allow.iter().any(allows));
     let mut files = unnamed_secrets(access, target, context);
     if files.is_empty() {
+        let outside = Some(path).filter(|path| !path.starts_with(project));
         return reason.map(|reason| Approval {
             reason: reason.into(),
-            rules: Vec::from_iter(Rule::for_file(access, path, project)),
+            rules: Vec::from_iter(Rule::for_file(access, outside, project)),
         });
     }
     if reason.is_some() && !files.contains(&path) {
         files.push(path);
     }
-    let naming = |file| Rule::naming(access, file, project);
+    let naming = |file| Rule::for_file(access, Some(file), project);
     Some(Approval {
         reason: "this path may hold secrets".into(),
         rules: files.into_iter().filter_map(naming).collect(),

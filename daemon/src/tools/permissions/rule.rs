@@ -139,29 +139,18 @@ impl Rule {
         Self::parse(&format!("bash({pattern})"), |_| Some(Matching::Commands)).ok()
     }
 
-    /// The rule that "always" adds for a file: all of the project, or else just that path.
-    pub(super) fn for_file(access: Access, file: &Path, project: &Path) -> Option<Self> {
-        match file.starts_with(project) {
-            true => Self::for_files(access, "**"),
-            false => Self::naming(access, file, project),
-        }
-    }
-
-    /// The rule for just this path.
-    pub(super) fn naming(access: Access, file: &Path, project: &Path) -> Option<Self> {
-        let file = file.strip_prefix(project).unwrap_or(file);
-        Self::for_files(access, &globset::escape(file.to_str()?))
-    }
-
-    fn for_files(access: Access, pattern: &str) -> Option<Self> {
+    /// The rule for just this path, or without one for all of the project.
+    pub(super) fn for_file(access: Access, file: Option<&Path>, project: &Path) -> Option<Self> {
+        let pattern = match file {
+            Some(file) => globset::escape(file.strip_prefix(project).unwrap_or(file).to_str()?),
+            None => "**".into(),
+        };
         let tool = match access {
             Access::Read => "read",
             Access::Write => "edit",
         };
-        Self::parse(&format!("{tool}({pattern})"), |_| {
-            Some(Matching::Files(access))
-        })
-        .ok()
+        let matching = Matching::Files(access);
+        Self::parse(&format!("{tool}({pattern})"), |_| Some(matching)).ok()
     }
 
     /// The path of a rule for files, less its stars: what its author can be taken to have meant.

@@ -10,7 +10,7 @@ use tokio::{process::Command, task::block_in_place};
 
 use super::{Layout, git_config::Configs, history::History, planted, repository::Repository};
 use crate::tools::{
-    context::CallContext,
+    CallContext,
     process::Members,
     sandbox::{self, Mounts},
 };

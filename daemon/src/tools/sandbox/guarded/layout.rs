@@ -14,8 +14,7 @@ use crate::{
     files::path::{self, files_below, read_regular, read_text},
     project::blob_hash,
     tools::{
-        context::CallContext,
-        permissions::{policy, rule::Access},
+        Access, CallContext, policy,
         sandbox::{self, Mounts, Policy},
     },
 };
