@@ -32,7 +32,9 @@ async fn lease(server: Server, sampling: Value) -> Lease {
         .into_iter()
         .collect();
     let settings = Settings::load(&environment, None, &Choice::default()).unwrap();
-    let store = Arc::new(Store::open(directory.path()).unwrap());
+    // The store cannot work on the one thread of a runtime whose clock a test may pause.
+    let store = std::thread::spawn(move || Store::open(directory.path()).unwrap());
+    let store = Arc::new(store.join().unwrap());
     let model = Model::new(server, "m", &Arc::new(settings), &store);
     model
         .acquire("test", 0, Priority::Relayed, |_| {})
