@@ -76,6 +76,9 @@ impl ProjectFile {
         if layer.gateway.is_some() {
             return Err(fault(&self.path, "`gateway` belongs in the user's file"));
         }
+        if layer.engine.is_some() {
+            return Err(fault(&self.path, "`engine` belongs in the user's file"));
+        }
         let in_profiles = layer
             .profiles
             .values_mut()

@@ -1,5 +1,6 @@
 //! Settings: what the files may say, and what they add up to for one caller.
 
+mod engine;
 mod environment;
 mod file;
 mod scalar;
@@ -8,6 +9,7 @@ pub mod secrets;
 mod server;
 mod settings;
 
+pub use engine::Engine;
 pub use environment::Environment;
 pub use file::ProjectFile;
 pub use schema::{Gateway, Layer, McpServer, Sandbox};

@@ -21,6 +21,17 @@ pub fn tokens<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u32>, D::Err
     })
 }
 
+pub fn bytes<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
+    value.deserialize_any(Word {
+        expected: "a size with its unit, such as 500MB or 10GiB",
+        parse: |word| {
+            let has_unit = word == "0" || word.ends_with(char::is_alphabetic);
+            let size = word.parse::<bytesize::ByteSize>().ok();
+            size.filter(|_| has_unit).map(|size| size.0)
+        },
+    })
+}
+
 pub fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::Error> {
     value.deserialize_any(Word {
         expected: "true or false",

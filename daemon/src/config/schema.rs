@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::scalar;
+use super::{engine::Engine, scalar};
 use crate::core::choice::Mode;
 
 /// Settings of mm.
@@ -80,6 +80,8 @@ pub struct Layer {
     /// Serves Ollama's API. Read from the user's file only.
     #[serde(deserialize_with = "Gateway::leniently")]
     pub gateway: Option<Gateway>,
+    /// The llama-server that mmd runs for `provider: builtin`. Read from the user's file only.
+    pub engine: Option<Engine>,
 }
 
 impl Layer {
@@ -117,10 +119,13 @@ impl Layer {
             if profile.gateway.is_some() {
                 return Err(format!("profiles.{name}: gateway belongs at the top level"));
             }
+            if profile.engine.is_some() {
+                return Err(format!("profiles.{name}: engine belongs at the top level"));
+            }
             let checked = profile.check();
             checked.map_err(|problem| format!("profiles.{name}: {problem}"))?;
         }
-        Ok(())
+        self.engine.as_ref().map_or(Ok(()), Engine::check)
     }
 
     /// The variables that hold this layer's keys.

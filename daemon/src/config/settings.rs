@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Map, Value};
 
 use super::{
-    Environment, Gateway, Layer, McpServer, ProjectFile, Sandbox, ServerSettings, file,
+    Engine, Environment, Gateway, Layer, McpServer, ProjectFile, Sandbox, ServerSettings, file,
     server::Setter,
 };
 use crate::core::{
@@ -52,7 +52,10 @@ pub struct Settings {
     pub sandbox: Sandbox,
     pub mcp: BTreeMap<String, McpServer>,
     pub gateway: Gateway,
+    pub engine: Engine,
 
+    /// The caller's directory, if it has one.
+    pub project: Option<PathBuf>,
     pub environment: Environment,
     /// Every variable that holds a key, whichever profile it belongs to. Tools get none of them.
     key_variables: Vec<String>,
@@ -73,6 +76,8 @@ impl Settings {
         let mut settings = Self::defaults(environment);
         let user = file::user_layer(environment)?;
         settings.gateway = user.gateway.clone().unwrap_or_default();
+        settings.engine = user.engine.clone().unwrap_or_default();
+        settings.project = project.map(|(directory, _)| directory.to_owned());
         let mut files = vec![(settings.user_file.clone(), user)];
         if let Some((directory, trust)) = project {
             files.extend(settings.project_layer(directory, trust)?);
@@ -129,6 +134,8 @@ impl Settings {
             sandbox: Sandbox::default(),
             mcp: BTreeMap::new(),
             gateway: Gateway::default(),
+            engine: Engine::default(),
+            project: None,
             environment: environment.clone(),
             key_variables: Vec::new(),
             user_file: file::user_path(environment),

@@ -6,6 +6,7 @@
 mod advice;
 mod cache;
 mod chunk;
+pub mod engine;
 mod failure;
 mod http;
 mod in_flight;
