@@ -20,6 +20,7 @@ mod binaries;
 mod client;
 mod fixture;
 mod gateway;
+pub mod hub;
 mod process;
 mod server;
 mod terminal;

@@ -128,8 +128,17 @@ pub enum Command {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
-    /// List what each known server offers
-    Models,
+    /// Pick and fetch an engine and a model for this machine
+    Setup {
+        /// Take the recommendation, or the model of --model, and download without asking
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// List what each known server offers, or manage the built-in engine's models
+    Models {
+        #[command(subcommand)]
+        command: Option<ModelsCommand>,
+    },
     /// Check the settings, the server, the model and its cache
     Doctor {
         /// Create an Ollama model with a larger window, if that helps, without asking
@@ -186,6 +195,20 @@ pub struct Pending {
     pub approval: Option<u64>,
 }
 
+#[derive(Debug, Subcommand)]
+pub enum ModelsCommand {
+    /// Download a model for the built-in engine
+    Pull {
+        /// A name that `mm setup` offers, or owner/repo:QUANT
+        name: String,
+    },
+    /// Delete a downloaded model, or stop its download
+    Rm {
+        /// A name that `mm setup` offers, or owner/repo:QUANT
+        name: String,
+    },
+}
+
 #[derive(Clone, Copy, Debug, Subcommand)]
 pub enum DaemonCommand {
     /// Start the daemon if none answers
@@ -228,6 +251,7 @@ pub fn definition() -> clap::Command {
         let takes_target = command.get_groups().any(|group| group.get_id() == "Target");
         let uses = |flag: &str| match flag {
             "session" | "latest" => takes_target || name == "ask",
+            "model" if name == "setup" => true,
             "profile" | "provider" | "model" | "base_url" => {
                 matches!(&*name, "ask" | "acp" | "doctor" | "models")
             }

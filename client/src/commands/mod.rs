@@ -3,6 +3,8 @@
 mod ask;
 mod context;
 mod daemon;
+mod downloads;
+mod first_run;
 mod generate;
 mod lists;
 mod manage;
@@ -16,7 +18,7 @@ use mm_proto::v1::Decision;
 use self::context::Context;
 use crate::{
     acp,
-    args::{Args, Command},
+    args::{Args, Command, ModelsCommand},
     exit::{Exit, UsageError},
     prompt,
 };
@@ -31,7 +33,9 @@ pub async fn run(mut args: Args) -> Result<Exit> {
                 "--json needs a command, such as `mm ask`".into()
             ));
         }
-        return prompt::run(context().await?.daemon).await;
+        let daemon = context().await?.daemon;
+        first_run::offer(&daemon).await?;
+        return prompt::run(daemon).await;
     };
     match command {
         Command::Acp => acp::serve(context().await?.daemon).await,
@@ -42,7 +46,12 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         Command::Search { text } => return context().await?.search(text.join(" ")).await,
         Command::Generate(what) => generate::run(what),
         Command::Sessions { here } => context().await?.sessions(here).await,
-        Command::Models => context().await?.models().await,
+        Command::Setup { yes } => context().await?.setup(yes).await,
+        Command::Models { command } => match command {
+            None => context().await?.models().await,
+            Some(ModelsCommand::Pull { name }) => context().await?.pull_model(name).await,
+            Some(ModelsCommand::Rm { name }) => context().await?.remove_model(name).await,
+        },
         Command::Trust => context().await?.trust().await,
         Command::Show(target) => context().await?.show(target).await,
         Command::Watch(target) => context().await?.watch(target).await,

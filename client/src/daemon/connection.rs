@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use mm_proto::v1::{self as pb, Caller, Overrides, agent_service_client::AgentServiceClient};
+use mm_proto::v1::{
+    self as pb, Caller, Overrides, agent_service_client::AgentServiceClient,
+    engine_service_client::EngineServiceClient,
+};
 use rustix::fs::Mode;
 use tonic::{Status, Streaming};
 
@@ -80,6 +83,10 @@ impl Daemon {
 
     pub fn rpc(&self) -> AgentServiceClient<Link> {
         self.link.rpc()
+    }
+
+    pub fn engine(&self) -> EngineServiceClient<Link> {
+        EngineServiceClient::new(self.link.clone())
     }
 
     /// Waits for a stream's next message, unless the daemon stops answering.

@@ -1,5 +1,6 @@
 //! Settings: what the files may say, and what they add up to for one caller.
 
+mod edit;
 mod engine;
 mod environment;
 mod file;
@@ -9,6 +10,7 @@ pub mod secrets;
 mod server;
 mod settings;
 
+pub use edit::UserFile;
 pub use engine::Engine;
 pub use environment::Environment;
 pub use file::ProjectFile;

@@ -123,8 +123,7 @@ pub(super) struct Pool {
 
 impl Pool {
     pub fn new(url: &Url) -> Self {
-        #[expect(deprecated, reason = "the successor needs a far larger C library")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        install_crypto();
         let dialled = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&dialled);
         let mut builder = Client::builder()
@@ -274,7 +273,12 @@ pub(super) fn broken(error: &dyn Error) -> Failure {
     Failure::Broken(format!("the connection broke: {}", cause(error)))
 }
 
+pub(super) fn install_crypto() {
+    #[expect(deprecated, reason = "the successor needs a far larger C library")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 /// The innermost error. Those around it only say that a request was being made.
-fn cause(error: &dyn Error) -> String {
+pub(super) fn cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
 }

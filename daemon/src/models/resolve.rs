@@ -317,8 +317,8 @@ fn offers(server: &Server, models: Vec<Listed>) -> impl Iterator<Item = Offer> {
 
 fn nothing_found() -> Error {
     Error::Unavailable(
-        "found no running server with a model: start llama-server, Ollama, llmman or Docker Model \
-         Runner, or name a server with --base-url"
+        "found no running server with a model: run `mm setup` to let mm run one itself, start \
+         llama-server, Ollama, llmman or Docker Model Runner, or name a server with --base-url"
             .into(),
     )
 }

@@ -10,6 +10,7 @@ mod crashes;
 mod dead_ends;
 mod editor;
 mod faults;
+mod first_run;
 mod forgiving;
 mod gateway;
 mod history;

@@ -1,5 +1,6 @@
 //! The gRPC face. Protobuf types stay inside this module.
 
+mod engine;
 mod inbound;
 mod outbound;
 mod service;
@@ -7,7 +8,10 @@ mod service;
 use std::sync::Arc;
 
 use futures_util::Stream;
-use mm_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES, v1::agent_service_server::AgentServiceServer};
+use mm_proto::{
+    DESCRIPTORS, MAX_MESSAGE_BYTES,
+    v1::{agent_service_server::AgentServiceServer, engine_service_server::EngineServiceServer},
+};
 use tokio::net::UnixStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{
@@ -49,9 +53,11 @@ impl Api {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
+        let engine = engine::EngineApi::new(self.sessions.services.clone());
         Server::builder()
             .layer(InterceptorLayer::new(check_peer))
             .add_service(AgentServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(EngineServiceServer::new(engine))
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)

@@ -153,7 +153,7 @@ impl Build {
     }
 }
 
-fn command(program: &Path, environment: &Environment) -> Command {
+pub(super) fn command(program: &Path, environment: &Environment) -> Command {
     // Each of these stands for a flag, and is meant for a server that the user runs.
     let is_flag = |name: &str| name.starts_with("LLAMA_ARG_") || name == "LLAMA_API_KEY";
     let mut command = Command::new(program);

@@ -20,10 +20,15 @@ pub struct Checkout {
 }
 
 /// Holds Hugging Face's token and, unless that is moved, its cache.
-pub fn hub_home(environment: &Environment) -> PathBuf {
+fn hub_home(environment: &Environment) -> PathBuf {
     let caches = directory(environment, "XDG_CACHE_HOME");
     let caches = caches.unwrap_or_else(|| in_home(environment, ".cache"));
     directory(environment, "HF_HOME").unwrap_or_else(|| caches.join("huggingface"))
+}
+
+/// Where `hf auth login` leaves the user's token.
+pub fn hub_token(environment: &Environment) -> PathBuf {
+    directory(environment, "HF_TOKEN_PATH").unwrap_or_else(|| hub_home(environment).join("token"))
 }
 
 pub fn hub_cache(environment: &Environment) -> PathBuf {
@@ -52,21 +57,26 @@ pub fn checkouts(environment: &Environment) -> Vec<Checkout> {
         }
     }
     let checkout = |(repository, directory): (String, PathBuf)| Checkout {
-        files: gguf_files(&directory, MAX_DEPTH),
+        files: gguf_files(&directory),
         repository,
         directory,
     };
     found.into_iter().map(checkout).collect()
 }
 
-fn gguf_files(directory: &Path, depth: u32) -> Vec<String> {
+/// Their paths relative to the directory. A link whose file is gone does not count.
+pub fn gguf_files(directory: &Path) -> Vec<String> {
+    gguf_files_within(directory, MAX_DEPTH)
+}
+
+fn gguf_files_within(directory: &Path, depth: u32) -> Vec<String> {
     let mut files = Vec::new();
     for entry in path::entries(directory) {
         let name = name(&entry);
         if entry.is_file() {
             files.extend(stem(name).map(|_| name.to_owned()));
         } else if depth > 0 {
-            let inner = gguf_files(&entry, depth - 1);
+            let inner = gguf_files_within(&entry, depth - 1);
             files.extend(inner.into_iter().map(|file| format!("{name}/{file}")));
         }
     }

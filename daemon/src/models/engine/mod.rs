@@ -2,18 +2,28 @@
 
 mod build;
 pub mod catalogue;
+mod downloads;
 mod folders;
 mod gguf;
 mod header;
+mod hub;
+mod hub_cache;
+mod install;
 mod installed;
 mod machine;
 mod model_name;
+mod options;
 mod release;
 mod report;
+mod setup;
+mod transfer;
+mod unpack;
+mod web;
 
 pub use self::{
-    build::{Build, Origin, find_build},
-    header::Header,
-    installed::{ModelFile, find_model, installed_models},
-    machine::{Fit, Gpu, Machine, Needs},
+    build::Build,
+    downloads::Downloads,
+    installed::ModelFile,
+    setup::{Plan, choose_model},
+    transfer::Progress,
 };
