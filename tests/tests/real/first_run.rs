@@ -25,9 +25,10 @@ async fn setup_fetches_a_real_engine_and_a_real_model() {
     hub.release(&fx, release);
     let model = fs::read(installed("models/smol135.gguf")).unwrap();
     hub.add("test/SmolLM2-GGUF/SmolLM2-135M-Q8_0.gguf", model.clone());
+    // The first two befall the archive, and the third the model.
     hub.script([
         Mishap::Cut(1 << 20),
-        Mishap::Cut(1 << 10),
+        Mishap::NoRanges,
         Mishap::Cut(50 << 20),
     ]);
 
@@ -41,7 +42,7 @@ async fn setup_fetches_a_real_engine_and_a_real_model() {
     );
     let path = output.json()["path"].as_str().unwrap().to_owned();
     assert!(fs::read(path).unwrap() == model);
-    assert_eq!(hub.fetches().len(), 5);
+    assert_eq!(hub.fetches().len(), 4);
     let settings = fx.read(&fx.config);
     assert_contains!(
         settings,
