@@ -40,6 +40,11 @@ async fn setup_fetches_a_real_engine_and_a_real_model() {
         output.success().stderr,
         "engine/llama.cpp/llama-server, version "
     );
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    assert_eq!(
+        output.stderr.contains("without vector code"),
+        is_x86_feature_detected!("avx2")
+    );
     let path = output.json()["path"].as_str().unwrap().to_owned();
     assert!(fs::read(path).unwrap() == model);
     assert_eq!(hub.fetches().len(), 4);

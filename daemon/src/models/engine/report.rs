@@ -9,6 +9,7 @@ use super::machine::Gpu;
 
 /// A first start on macOS compiles the GPU's programs.
 const LIMIT: Duration = Duration::from_secs(60);
+const MAX_STARTS: u32 = 16;
 /// Only a real start lists the CPU's features. This one ends before it listens or loads.
 const DOOMED_START: [&str; 5] = [
     "--verbose",
@@ -36,7 +37,7 @@ impl Report {
             output(command(), &["--version"]),
             output(command(), &["--help"]),
             output(command(), &["--verbose", "--list-devices"]),
-            output(command(), &DOOMED_START),
+            start_log(&command),
         )?;
         let flags = flags(&help);
         if !flags.contains("--ctx-size") || !flags.contains("--host") {
@@ -61,6 +62,17 @@ impl Report {
         let mut words = after_build.unwrap_or(&self.version).split([' ', ',', ')']);
         words.next()?.parse().ok().filter(|&number| number > 1000)
     }
+}
+
+/// llama-server exits without flushing its log, so on a busy machine the lines can be missing.
+async fn start_log(command: impl Fn() -> Command) -> Result<String, String> {
+    for _ in 0..MAX_STARTS {
+        let log = output(command(), &DOOMED_START).await?;
+        if log.contains("system_info:") || log.contains("exiting") {
+            return Ok(log);
+        }
+    }
+    Ok(String::new())
 }
 
 async fn output(mut command: Command, args: &[&str]) -> Result<String, String> {
