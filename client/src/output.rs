@@ -32,6 +32,19 @@ pub fn exact(bytes: impl AsRef<[u8]>) -> Result<()> {
     Ok(print(bytes)?)
 }
 
+/// A heading, and below it each value that is not empty, beside its label.
+pub fn labelled<V: AsRef<str>>(
+    heading: String,
+    rows: impl IntoIterator<Item = (&'static str, V)>,
+) -> String {
+    let rows = rows
+        .into_iter()
+        .filter(|(_, value)| !value.as_ref().is_empty());
+    rows.fold(heading, |text, (label, value)| {
+        format!("{text}\n  {label:9} {}", value.as_ref())
+    })
+}
+
 /// Aligned columns, of which a terminal shows as much as fits.
 pub fn table<const N: usize>(
     heading: [&str; N],

@@ -139,6 +139,9 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<ModelsCommand>,
     },
+    /// Look at the built-in engine, or stop it
+    #[command(subcommand)]
+    Engine(EngineCommand),
     /// Check the settings, the server, the model and its cache
     Doctor {
         /// Create an Ollama model with a larger window, if that helps, without asking
@@ -207,6 +210,20 @@ pub enum ModelsCommand {
         /// A name that `mm setup` offers, or owner/repo:QUANT
         name: String,
     },
+}
+
+#[derive(Clone, Copy, Debug, Subcommand)]
+pub enum EngineCommand {
+    /// Say whether it runs, with which model and arguments, and what it has saved
+    Status,
+    /// Print the end of llama-server's log
+    Logs {
+        /// How many lines to print
+        #[arg(short = 'n', long, default_value_t = 50)]
+        lines: usize,
+    },
+    /// Save its cache and stop it, which frees its memory
+    Stop,
 }
 
 #[derive(Clone, Copy, Debug, Subcommand)]

@@ -81,10 +81,7 @@ fn describe(status: &StatusResponse) -> String {
         ("gateway", &status.gateway_address),
         ("gateway", &status.gateway_error),
     ];
-    for (label, value) in rows.iter().filter(|(_, value)| !value.is_empty()) {
-        text += &format!("\n  {label:9} {value}");
-    }
-    text
+    output::labelled(text, rows)
 }
 
 fn document(status: &StatusResponse) -> Value {

@@ -4,6 +4,7 @@ mod ask;
 mod context;
 mod daemon;
 mod downloads;
+mod engine;
 mod first_run;
 mod generate;
 mod lists;
@@ -52,6 +53,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
             Some(ModelsCommand::Pull { name }) => context().await?.pull_model(name).await,
             Some(ModelsCommand::Rm { name }) => context().await?.remove_model(name).await,
         },
+        Command::Engine(command) => context().await?.engine(command).await,
         Command::Trust => context().await?.trust().await,
         Command::Show(target) => context().await?.show(target).await,
         Command::Watch(target) => context().await?.watch(target).await,

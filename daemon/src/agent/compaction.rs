@@ -59,6 +59,7 @@ pub async fn compact(
     let settings = Arc::new(agent.workspace().settings(environment)?);
     let model = agent.workspace().model(&settings).await?;
     let lease = agent.acquire(&model, Priority::Person).await?;
+    lease.restore(|| agent.log().conversation().prompt()).await;
     let purpose = Purpose {
         budget: budget.or(lease.budget()).unwrap_or(Budget::ASSUMED),
         focus,

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
+use bytesize::ByteSize;
 use serde_json::Map;
 use tokio::sync::mpsc;
 
@@ -84,16 +85,19 @@ impl Doctor {
             source => source,
         };
         self.setting("provider", server.provider().name, source("provider"));
-        self.setting("server", server.url().as_str(), source("base_url"));
+        self.setting("server", server.name(), source("base_url"));
         self.setting("model", model.name(), source("model"));
         self.key(settings);
-        let listed = server.model_names().await;
+        let listed = server.model_names(settings).await;
         listed.map_err(|failure| Error::Unavailable(model.explain(&failure)))?;
 
         model.expire_probe();
         model.refresh().await?;
         let lease = model.acquire("doctor", 0, Priority::Alone, |_| {}).await?;
         let probe = lease.probe();
+        if lease.server().provider().supervised {
+            self.engine();
+        }
         for warning in &probe.warnings {
             self.say("model", Severity::Warning, warning);
         }
@@ -111,6 +115,34 @@ impl Doctor {
             tested.map_err(|failure| Error::Unavailable(model.explain(&failure)))?;
         }
         Ok(())
+    }
+
+    fn engine(&self) {
+        let status = self.services.models.engine().status();
+        if let Some(process) = &status.process {
+            let build = &process.launch.build;
+            let gpus = Vec::from_iter(build.report.gpus.iter().map(|gpu| &*gpu.name));
+            let device = if gpus.is_empty() {
+                "the CPU".into()
+            } else {
+                gpus.join(", ")
+            };
+            let text = format!(
+                "{}, version {}, on {device}",
+                build.program.display(),
+                build.report.version
+            );
+            self.say("engine", Severity::Info, text);
+        }
+        if let Some(why) = status.last_failure {
+            self.say("engine", Severity::Warning, format!("it has failed: {why}"));
+        }
+        let (count, bytes) = status.saved;
+        self.say(
+            "saved caches",
+            Severity::Info,
+            format!("{count}, of {}", ByteSize(bytes)),
+        );
     }
 
     fn key(&self, settings: &Settings) {

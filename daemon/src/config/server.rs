@@ -63,7 +63,7 @@ impl ServerSettings {
         })?;
         let differs = self.provider.is_some_and(|old| old.name != provider.name);
         // Another kind of server is not at the old one's address.
-        if differs && provider.default_url.is_some() {
+        if provider.supervised || (differs && provider.default_url.is_some()) {
             self.base_url = None;
             self.fallback.take_if(|fallback| !fallback.is_empty());
             self.withhold_key();
@@ -87,6 +87,8 @@ impl ServerSettings {
         if setter != Setter::File {
             self.fallback = Some(String::new());
         }
+        // Whoever names a URL means a server of their own.
+        self.provider.take_if(|provider| provider.supervised);
         self.base_url = Some(url.to_owned());
     }
 

@@ -3,12 +3,16 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::unix::{
+        fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+        net::SocketAddr,
+    },
     path::{Component, Path, PathBuf},
 };
 
 use ignore::WalkBuilder;
 use rustix::io::Errno;
+use tempfile::TempDir;
 
 const MAX_LINKS: u32 = 40;
 
@@ -150,6 +154,24 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     let opened = options.append(true).create(true).mode(0o600).open(path);
     opened.map_err(|error| failed("open", path, &error))
+}
+
+/// A socket's path has about a hundred bytes at most. If the usual one has more, it goes into a new
+/// private directory, which lasts as long as the second value. It is not under `TMPDIR`, which
+/// may be as deep as the home.
+pub fn socket_place(usual: &Path) -> io::Result<(PathBuf, Option<TempDir>)> {
+    if SocketAddr::from_pathname(usual).is_ok() {
+        return Ok((usual.into(), None));
+    }
+    let private = Permissions::from_mode(0o700);
+    let directory = tempfile::Builder::new()
+        .prefix("mmd-")
+        .permissions(private)
+        .tempdir_in("/tmp")?;
+    Ok((
+        directory.path().join(usual.file_name().unwrap_or_default()),
+        Some(directory),
+    ))
 }
 
 /// Removes a directory if it exists, also where commands have left parts of it read-only.

@@ -8,7 +8,7 @@ use super::{
 impl Endpoint {
     /// A failure with no known fix comes back as it is.
     pub fn explain(&self, model: &str, failure: &Failure) -> String {
-        let (row, url) = (self.provider, &self.url);
+        let (row, url) = (self.provider, self.name());
         let said = failure.to_string();
         let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
         let quoted = said.trim_end_matches('.');
@@ -42,7 +42,7 @@ impl Endpoint {
     }
 
     fn explain_key(&self, said: &str) -> String {
-        let url = &self.url;
+        let url = self.name();
         match &self.key {
             Some(Key {
                 variable,

@@ -5,6 +5,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use serde_json::Value;
+
 use crate::core::chat::Prompt;
 
 /// A session that so many others have followed is simply displaced.
@@ -23,6 +25,15 @@ struct Slot {
     owner: String,
     model: String,
     content: Cached,
+    /// Set while the engine holds more of the session than it has saved.
+    unsaved: Option<Resume>,
+}
+
+/// What a session's next prompt will begin with.
+pub enum Resume {
+    /// The body of a chat request that ends in the latest answer.
+    Chat(Value),
+    Text(String),
 }
 
 /// What a server has of one session.
@@ -70,6 +81,12 @@ impl Cache {
         }
     }
 
+    pub fn is_in_use(&self, model: &str) -> bool {
+        self.slots
+            .iter()
+            .any(|slot| slot.model == model && !matches!(slot.content, Cached::Lost))
+    }
+
     /// A request goes out for this owner.
     pub fn occupy(&mut self, owner: &str, model: &str) {
         if self.slots.first().is_some_and(|slot| slot.is(owner, model)) {
@@ -82,7 +99,7 @@ impl Cache {
             .first_mut()
             .filter(|slot| !matches!(slot.content, Cached::Lost))
         {
-            previous.content = Cached::Displaced;
+            (previous.content, previous.unsaved) = (Cached::Displaced, None);
         }
         let (owner, model) = (owner.into(), model.into());
         self.slots.insert(
@@ -91,6 +108,7 @@ impl Cache {
                 owner,
                 model,
                 content: Cached::Unknown,
+                unsaved: None,
             },
         );
     }
@@ -99,6 +117,33 @@ impl Cache {
     pub fn set(&mut self, owner: &str, content: Cached) {
         if let Some(latest) = self.slots.first_mut().filter(|slot| slot.owner == owner) {
             latest.content = content;
+        }
+    }
+
+    pub fn set_unsaved(&mut self, owner: &str, resume: Resume) {
+        if let Some(latest) = self.slots.first_mut().filter(|slot| slot.owner == owner) {
+            latest.unsaved = Some(resume);
+        }
+    }
+
+    /// The latest user and what there is to save of it.
+    pub fn take_unsaved(&mut self, unless_owner: Option<&str>) -> Option<(String, Resume)> {
+        let latest = self
+            .slots
+            .first_mut()
+            .filter(|slot| unless_owner != Some(&slot.owner))?;
+        Some((latest.owner.clone(), latest.unsaved.take()?))
+    }
+
+    pub fn remove(&mut self, owner: &str) {
+        self.slots.retain(|slot| slot.owner != owner);
+    }
+
+    /// The server has ended.
+    pub fn lose_all(&mut self) {
+        self.habits.clear();
+        for slot in &mut self.slots {
+            (slot.content, slot.unsaved) = (Cached::Lost, None);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     error::Error,
+    path::Path,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
@@ -122,7 +123,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub fn new(url: &Url) -> Self {
+    pub fn new(url: &Url, socket: Option<&Path>) -> Self {
         install_crypto();
         let dialled = Arc::new(AtomicU64::new(0));
         let counter = Arc::clone(&dialled);
@@ -142,6 +143,9 @@ impl Pool {
             let mark = HeaderMap::from_iter([(SENDER, SENDER_ID.clone())]);
             builder = builder.no_proxy().default_headers(mark);
         }
+        if let Some(socket) = socket {
+            builder = builder.unix_socket(socket);
+        }
         let client = builder.build().map_err(|error| cause(&error));
         Self {
             client,
@@ -157,6 +161,13 @@ impl Pool {
 }
 
 impl Endpoint {
+    pub fn name(&self) -> &str {
+        match self.provider.supervised {
+            true => "the built-in engine",
+            false => self.url.as_str(),
+        }
+    }
+
     pub fn reach(&self) -> Reach {
         Reach::of(&self.url)
     }

@@ -2,6 +2,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
+    sync::Arc,
     task::Poll,
     time::Duration,
 };
@@ -15,18 +16,22 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    cache::{Cached, Read},
+    cache::{Cached, Read, Resume},
+    engine::Engine,
     failure::Failure,
     http::Endpoint,
     in_flight::InFlight,
     model::Model,
+    probe::Load,
     queue::{Permit, Queue, Reservation, Ticket},
     request::Request,
     scrub::{Body, Scrub},
-    server::Load,
     stream::Stream,
 };
-use crate::core::{chat::Usage, error::Error};
+use crate::core::{
+    chat::{Prompt, Usage},
+    error::Error,
+};
 
 /// A model whose turn in its server's queue has come. Dropping it lets the next one in.
 pub struct Lease {
@@ -72,12 +77,14 @@ impl Model {
         mut on_wait: impl FnMut(Wait),
     ) -> Result<Lease, Error> {
         let (mut model, queue) = (self.clone(), &self.server().state.queue);
+        let engine = self.server().state.engine.as_ref();
         let ticket = Ticket {
             owner: owner.into(),
             model: self.name().into(),
             tokens,
             alone: priority == Priority::Alone,
-            parallel: self.settings().parallel,
+            // The engine says truly how many slots it has.
+            parallel: self.settings().parallel.filter(|_| engine.is_none()),
             probe: self.probe().clone(),
         };
         let permit = match priority {
@@ -100,7 +107,11 @@ impl Model {
                     return Err(Error::displaced());
                 }
             }
+            Priority::Relayed if engine.is_some() => model.look(Load::Always).await?,
             Priority::Relayed => {}
+        }
+        if let Some(engine) = engine {
+            engine.make_way_for(owner).await;
         }
         Ok(Lease {
             model,
@@ -141,8 +152,45 @@ impl Lease {
         .await
     }
 
-    /// Records that the server now holds this, such as a chat's prompt and its answer.
-    pub fn has_read(&self, read: Read) {
+    /// Records that the server now holds this conversation, which ends in its answer.
+    pub fn has_answered(&self, prompt: Prompt) {
+        if self.server().provider().supervised {
+            let resume = Resume::Chat(self.body(&self.request(&prompt)));
+            self.server().cache().set_unsaved(&self.owner, resume);
+        }
+        self.has_read(Read::Messages(prompt));
+    }
+
+    /// Records that the server has read this text, with which the session's next prompt will begin.
+    pub fn may_resume_from(&self, text: String) {
+        if self.server().provider().supervised {
+            self.server()
+                .cache()
+                .set_unsaved(&self.owner, Resume::Text(text));
+        }
+    }
+
+    /// Brings back what the engine has saved of this prompt, unless it still holds the session.
+    pub async fn restore(&self, prompt: impl FnOnce() -> Prompt) {
+        if self.engine_without_session().is_some()
+            && let Ok(text) = self.render(&self.request(&prompt())).await
+        {
+            self.restore_text(&text).await;
+        }
+    }
+
+    pub async fn restore_text(&self, prompt: &str) {
+        if let Some(engine) = self.engine_without_session() {
+            engine.restore(&self.owner, self.name(), prompt).await;
+        }
+    }
+
+    fn engine_without_session(&self) -> Option<&Arc<Engine>> {
+        let holds = matches!(self.cached(&self.owner, None), Cached::Holds(_));
+        self.server().state.engine.as_ref().filter(|_| !holds)
+    }
+
+    fn has_read(&self, read: Read) {
         self.server().cache().set(&self.owner, Cached::Holds(read));
     }
 

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::{
     cache::{Cached, Habits},
     failure::Failure,
-    probe::Probe,
-    server::{Load, Server},
+    probe::{Load, Probe},
+    server::Server,
 };
 use crate::{
     config::Settings,
@@ -125,8 +125,9 @@ impl Model {
     /// Loads the model for a session that is about to need it, unless that would swap another out.
     pub async fn load_for(&mut self, owner: &str) -> Result<()> {
         self.look(Load::IfNoOther).await?;
-        if self.probe.loaded {
-            let mut cache = self.server.cache();
+        let mut cache = self.server.cache();
+        // Another session may have been quicker to use it.
+        if self.probe.loaded && !cache.is_in_use(&self.name) {
             cache.occupy(owner, &self.name);
             cache.set(owner, Cached::Lost);
         }
@@ -134,7 +135,10 @@ impl Model {
     }
 
     pub(super) async fn look(&mut self, load: Load) -> Result<()> {
-        self.probe = self.server.probe(&self.name, load).await;
+        self.probe = match &self.server.state.engine {
+            Some(engine) => Arc::new(engine.probe(&self.name, &self.settings, load).await?),
+            None => self.server.probe(&self.name, load).await,
+        };
         let learnt: Option<Learnt> = self.store.recall(&self.subject())?;
         let learnt = learnt.filter(|learnt| {
             learnt.beside == (self.probe.window, self.settings.context_window)

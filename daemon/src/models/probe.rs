@@ -9,6 +9,16 @@ use super::{
 };
 use crate::core::provider::Loader;
 
+/// Whether a probe may load the model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Load {
+    Never,
+    /// Only if no other model is loaded.
+    IfNoOther,
+    /// Where that is how the window is learnt. It may swap another model out, so it needs a lease.
+    Always,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Probe {
     pub reachable: bool,

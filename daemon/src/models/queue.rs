@@ -1,15 +1,18 @@
 //! Who may use a server now: people first, in the order in which they came.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::watch;
+use tokio::{
+    sync::{oneshot, watch},
+    time::timeout,
+};
 
 use super::probe::Probe;
 
 /// Beside its prompt, each request is taken to need the window divided by this for its answer.
 const ANSWER_SHARE: u64 = 16;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ticket {
     /// A session's id, or a request to the gateway.
     pub owner: String,
@@ -22,6 +25,7 @@ pub(super) struct Ticket {
     pub probe: Arc<Probe>,
 }
 
+#[derive(Clone)]
 pub(super) struct Queue(watch::Sender<State>);
 
 /// The right to make one model call.
@@ -92,22 +96,58 @@ impl Queue {
 
     /// Waits until nothing runs, waits or is reserved. `None` if the owner loses the focus.
     pub async fn enter_background(&self, ticket: Ticket) -> Option<Permit> {
-        let mut id = None;
-        while id.is_none() && self.has_focus(&ticket.owner) {
-            self.0.send_if_modified(|state| {
-                if state.places.is_empty() {
-                    id = Some(state.add(ticket.clone(), Stage::Background));
-                }
-                id.is_some()
-            });
-            if id.is_none() {
-                until(&self.0, |state| state.places.is_empty()).await;
+        while self.has_focus(&ticket.owner) {
+            match self.enter_if_vacant(&ticket) {
+                Some(permit) => return Some(permit),
+                None => self.until_vacant().await,
             }
         }
+        None
+    }
+
+    /// Waits until nobody has used the server for so long, and then keeps everybody out.
+    pub async fn vacant_for(&self, time: impl Fn() -> Duration) -> Permit {
+        loop {
+            self.until_vacant().await;
+            if timeout(time(), self.0.subscribe().changed()).await.is_err()
+                && let Some(permit) = self.enter_if_vacant(&Ticket::default())
+            {
+                return permit;
+            }
+        }
+    }
+
+    /// Ends background work and keeps everybody out. `None` if a person is using the server.
+    pub async fn take_over(&self) -> Option<Permit> {
+        let (refuse, refused) = oneshot::channel();
+        let ticket = Ticket {
+            alone: true,
+            ..Ticket::default()
+        };
+        tokio::select! {
+            biased;
+            Ok(()) = refused => None,
+            permit = self.enter(ticket, || _ = refuse.send(())) => Some(permit),
+        }
+    }
+
+    fn enter_if_vacant(&self, ticket: &Ticket) -> Option<Permit> {
+        let mut id = None;
+        self.0.send_if_modified(|state| {
+            id = state
+                .places
+                .is_empty()
+                .then(|| state.add(ticket.clone(), Stage::Background));
+            id.is_some()
+        });
         id.map(|id| Permit {
             state: self.0.clone(),
             id,
         })
+    }
+
+    async fn until_vacant(&self) {
+        until(&self.0, |state| state.places.is_empty()).await;
     }
 
     pub fn set_focus(&self, owner: &str) {

@@ -1,12 +1,14 @@
 //! From settings to a server and a model, finding whatever they leave open.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::join_all;
+use mm_proto::paths::Paths;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{
+    engine::Engine,
     failure::Failure,
     http::Key,
     listing::Listed,
@@ -29,6 +31,9 @@ use crate::{
 pub struct Models {
     servers: Servers,
     store: Arc<Store>,
+    paths: Paths,
+    /// Made when it is first needed.
+    engine: OnceLock<(Arc<Engine>, Server)>,
 }
 
 /// Where a session's history has gone so far.
@@ -68,10 +73,12 @@ impl Memo for Pick {
 }
 
 impl Models {
-    pub fn new(store: Arc<Store>) -> Self {
+    pub fn new(store: Arc<Store>, paths: Paths) -> Self {
         Self {
             servers: Servers::default(),
             store,
+            paths,
+            engine: OnceLock::new(),
         }
     }
 
@@ -88,7 +95,9 @@ impl Models {
         };
         let (server, name) = match (server, &settings.model) {
             (Some(server), Some(name)) => (server, name.clone()),
-            (Some(server), None) => self.pick(offers_of(&server).await?, server.url().as_str())?,
+            (Some(server), None) => {
+                self.pick(offers_of(&server, settings).await?, server.url().as_str())?
+            }
             (None, Some(name)) => (serving(&self.discover(settings).await, name)?, name.clone()),
             (None, None) => self.pick(self.discover(settings).await, ANY_SERVER)?,
         };
@@ -124,6 +133,23 @@ impl Models {
         self.store.remember(&pick.base_url, &pick)
     }
 
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.builtin().0
+    }
+
+    pub async fn shutdown(&self) {
+        if let Some((engine, _)) = self.engine.get() {
+            engine.shut_down().await;
+        }
+    }
+
+    fn builtin(&self) -> &(Arc<Engine>, Server) {
+        self.engine.get_or_init(|| {
+            let engine = Arc::new(Engine::new(&self.paths));
+            (engine.clone(), Server::of_engine(engine))
+        })
+    }
+
     pub fn session_closed(&self, id: &str) {
         self.servers.forget(id);
     }
@@ -143,7 +169,7 @@ impl Models {
             })?);
         }
         configured.retain(|settings| settings.server.names_a_server());
-        let ask = async |settings| offers_of(&self.connect(settings).await?).await;
+        let ask = async |settings| offers_of(&self.connect(settings).await?, settings).await;
         let asking = join_all(configured.iter().map(ask));
         let (answers, discovered) = tokio::join!(asking, self.discover(settings));
 
@@ -206,6 +232,7 @@ impl Models {
         let bad =
             |key, problem| Error::Blocked(format!("{key} ({}): {problem}", settings.source(key)));
         let provider = match (named.provider, &named.base_url) {
+            (Some(provider), _) if provider.supervised => return Ok(self.builtin().1.clone()),
             (Some(provider), _) => provider,
             (None, written) => {
                 let url = GENERIC.url(written.as_deref().unwrap_or_default());
@@ -238,6 +265,9 @@ impl Models {
 
     async fn reconnect(&self, last: &Setup) -> Result<Server> {
         let provider = provider::named(&last.provider).unwrap_or(GENERIC);
+        if provider.supervised {
+            return Ok(self.builtin().1.clone());
+        }
         let address = Address {
             provider,
             url: provider.url(&last.base_url).map_err(Error::Blocked)?,
@@ -294,8 +324,11 @@ fn serving(offers: &[Offer], model: &str) -> Result<Server> {
     Ok(offer.ok_or_else(nothing_found)?.server.clone())
 }
 
-async fn offers_of(server: &Server) -> Result<Vec<Offer>, Unresolved> {
-    match server.chat_models().await {
+async fn offers_of(server: &Server, settings: &Settings) -> Result<Vec<Offer>, Unresolved> {
+    match server.chat_models(settings).await {
+        Ok(models) if models.is_empty() && server.provider().supervised => {
+            Err(Error::Blocked("there is no model on this machine: run `mm setup`".into()).into())
+        }
         Ok(models) if models.is_empty() => Err(Error::Blocked(format!(
             "{} lists no model: add one there, or name one with --model",
             server.url()

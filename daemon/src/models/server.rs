@@ -8,14 +8,18 @@ use url::Url;
 
 use super::{
     cache::Cache,
+    engine::{Engine, ModelFile, find_model, installed_models},
     failure::Failure,
     http::{Endpoint, Key, Pool, Reach},
     in_flight::Requests,
     listing::{Descriptions, Listed},
-    probe::{Probe, Sight},
+    probe::{Load, Probe, Sight},
     queue::Queue,
 };
-use crate::core::provider::{LoadEffect, Provider};
+use crate::{
+    config::Settings,
+    core::provider::{LoadEffect, Provider},
+};
 
 const LOAD_LIMIT: Duration = Duration::from_secs(600);
 
@@ -35,7 +39,9 @@ pub(super) struct State {
     pool: Arc<Pool>,
     pub queue: Queue,
     pub requests: Requests,
-    pub cache: Mutex<Cache>,
+    pub cache: Arc<Mutex<Cache>>,
+    /// Set if mmd runs the server.
+    pub engine: Option<Arc<Engine>>,
     probes: Mutex<HashMap<String, Known>>,
     descriptions: Descriptions,
 }
@@ -52,16 +58,6 @@ struct Known {
     own_window: Option<u32>,
 }
 
-/// Whether a probe may load the model.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Load {
-    Never,
-    /// Only if no other model is loaded.
-    IfNoOther,
-    /// Where that is how the window is learnt. It may swap another model out, so it needs a lease.
-    Always,
-}
-
 impl ServerId {
     pub fn new(provider: &'static Provider, url: &Url) -> Self {
         let mut url = url.clone();
@@ -73,12 +69,13 @@ impl ServerId {
 }
 
 impl State {
-    pub fn new(provider: &Provider, pool: Pool) -> Self {
+    pub fn new(provider: &Provider, pool: Arc<Pool>) -> Self {
         Self {
-            pool: Arc::new(pool),
+            pool,
+            engine: None,
             queue: Queue::new(provider.scales),
             requests: Requests::default(),
-            cache: Mutex::default(),
+            cache: Arc::default(),
             probes: Mutex::default(),
             descriptions: Descriptions::default(),
         }
@@ -104,6 +101,22 @@ impl Server {
         }
     }
 
+    pub(super) fn of_engine(engine: Arc<Engine>) -> Self {
+        let endpoint = engine.endpoint.clone();
+        let state = Arc::new(State {
+            queue: engine.queue.clone(),
+            cache: engine.cache.clone(),
+            engine: Some(engine),
+            ..State::new(endpoint.provider, endpoint.pool.clone())
+        });
+        Self { endpoint, state }
+    }
+
+    /// What to call it in a message.
+    pub fn name(&self) -> &str {
+        self.endpoint.name()
+    }
+
     pub fn provider(&self) -> &'static Provider {
         self.endpoint.provider
     }
@@ -126,14 +139,53 @@ impl Server {
             .or(public.then_some("the server is on a public host"))
     }
 
-    pub async fn chat_models(&self) -> Result<Vec<Listed>, Failure> {
+    pub async fn chat_models(&self, settings: &Settings) -> Result<Vec<Listed>, Failure> {
+        let Some(engine) = &self.state.engine else {
+            return self.found_models().await;
+        };
+        let running = engine.process();
+        let is_running = |name: &str| {
+            running
+                .as_ref()
+                .is_some_and(|it| it.launch.model.name == name)
+        };
+        let mut files = installed_models(settings).await;
+        if let Some(name) = &settings.model
+            && let Ok(named) = find_model(name, settings).await
+            && !files.iter().any(|file| file.name == named.name)
+        {
+            files.push(named);
+        }
+        let listed = |file: ModelFile| Listed {
+            loaded: is_running(&file.name),
+            window: None,
+            id: file.name,
+        };
+        Ok(files.into_iter().map(listed).collect())
+    }
+
+    /// The models that a server which mmd does not run says can chat.
+    pub(super) async fn found_models(&self) -> Result<Vec<Listed>, Failure> {
         self.endpoint.chat_models(&self.state.descriptions).await
     }
 
     /// The names of its models of every kind.
-    pub async fn model_names(&self) -> Result<Vec<String>, Failure> {
-        let entries = self.endpoint.entries(false).await?;
-        Ok(entries.into_iter().map(|entry| entry.id).collect())
+    pub async fn model_names(&self, settings: &Settings) -> Result<Vec<String>, Failure> {
+        Ok(match self.state.engine {
+            Some(_) => Vec::from_iter(
+                self.chat_models(settings)
+                    .await?
+                    .into_iter()
+                    .map(|it| it.id),
+            ),
+            None => Vec::from_iter(
+                self.endpoint
+                    .entries(false)
+                    .await?
+                    .into_iter()
+                    .map(|it| it.id),
+            ),
+        })
     }
 
     pub(super) fn cache(&self) -> MutexGuard<'_, Cache> {

@@ -140,7 +140,7 @@ impl Servers {
             (Err(Failure::Refused { .. }), None) => return Ok(GENERIC),
             (Err(failure), None) => return Err(failure),
         };
-        for row in provider::ALL {
+        for row in provider::ALL.iter().filter(|row| !row.supervised) {
             let was_that = known.is_some_and(|(provider, _)| provider == row);
             if unknown.bears(row, &models).await.unwrap_or(was_that) {
                 let finding = Finding::new(&self.server(row, url, None));
@@ -153,7 +153,7 @@ impl Servers {
 
     async fn offers(&self, url: &Url) -> Option<(Server, Vec<Listed>)> {
         let server = self.server(self.identify(url, None).await.ok()?, url, None);
-        let models = server.chat_models().await.ok()?;
+        let models = server.found_models().await.ok()?;
         Some((server, models))
     }
 
@@ -171,7 +171,7 @@ impl Servers {
 
     fn server(&self, provider: &'static Provider, url: &Url, key: Option<&Key>) -> Server {
         let mut states = self.states.lock();
-        let new = || Arc::new(State::new(provider, Pool::new(url)));
+        let new = || Arc::new(State::new(provider, Arc::new(Pool::new(url, None))));
         let state = states
             .entry(ServerId::new(provider, url))
             .or_insert_with(new);

@@ -66,7 +66,7 @@ pub fn run(detached: bool) -> Result<()> {
     logs::start(detached.then_some(&*paths.logs))?;
     let store = Arc::new(Store::open(&paths.data)?);
     let services = Services {
-        models: Arc::new(Models::new(store.clone())),
+        models: Arc::new(Models::new(store.clone(), paths.clone())),
         store,
         tools: Tools::new(&paths),
         vaults: Vaults::new(&paths),
@@ -128,6 +128,8 @@ async fn serve(services: Arc<Services>, socket: Socket, detached: bool) -> Resul
     tracing::info!("stopping");
     service_manager::stopping();
     sessions.shutdown().await;
+    // Before the socket goes, so that whoever waits for the stop finds the caches saved.
+    services.models.shutdown().await;
     closing.cancel();
     let _ = tokio::join!(timeout(GRACE, server), services.tools.shutdown());
     Ok(())

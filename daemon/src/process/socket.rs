@@ -21,7 +21,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::files::path::create_private;
+use crate::files::path::{create_private, socket_place};
 
 /// Asks the daemon to make its socket again, since logging out empties the runtime directory.
 /// Any other process ignores this signal.
@@ -51,14 +51,10 @@ impl Socket {
         })
     }
 
-    /// A socket's path has about a hundred bytes at most. Clients find a shorter one in the lock.
+    /// If the usual path is too long, clients find the other in the lock.
     fn create(usual: &Path) -> Result<Self> {
-        let is_too_long = net::SocketAddr::from_pathname(usual).is_err();
-        let directory = is_too_long.then(short_directory).transpose()?;
-        let path = match &directory {
-            Some(directory) => directory.path().join("mmd.sock"),
-            None => usual.into(),
-        };
+        let (path, directory) = socket_place(usual)
+            .context("the socket's path is too long: set MM_SOCKET to a shorter one")?;
         Ok(Self {
             listener: bind(&path)
                 .with_context(|| format!("cannot listen on {}", path.display()))?,
@@ -111,15 +107,6 @@ impl Drop for Socket {
             let _ = fs::remove_file(&self.path);
         }
     }
-}
-
-/// Not under `TMPDIR`, which may be as deep as the home.
-fn short_directory() -> Result<TempDir> {
-    let created = tempfile::Builder::new()
-        .prefix("mmd-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in("/tmp");
-    created.context("the socket's path is too long: set MM_SOCKET to a shorter one")
 }
 
 fn bind(path: &Path) -> Result<UnixListener> {

@@ -123,7 +123,8 @@ impl Sessions {
         if let Some(Loaded { task, .. }) = loaded {
             let _ = task.await;
         }
-        let output = block_in_place(|| services.tools.remove(&row.id));
+        let caches = services.models.engine().remove_session(&row.id).await;
+        let output = block_in_place(|| services.tools.remove(&row.id)).and(caches);
         let checkpoints = services.vaults.checkpoints(&row.id, &row.directory);
         let removed = checkpoints.remove().await;
         // On a full disk, the room that the files have left may be what the database needed.

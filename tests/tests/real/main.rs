@@ -4,6 +4,7 @@
 mod api_page;
 mod conversation;
 mod editor;
+mod engine;
 mod first_run;
 mod gateway;
 mod quickstart;

@@ -15,7 +15,7 @@ use crate::{
     agent::worker::Agent,
     core::{
         chat::{Prompt, Usage},
-        context::slices,
+        context::slices::{self, MARKER},
         error::{Error, Result},
     },
     log::{ActivityKind, Showing},
@@ -29,8 +29,6 @@ const SMALLEST_SLICE: f64 = 256.0;
 const NEGLIGIBLE_BYTES: usize = 96;
 /// A request that keeps a person waiting this long is dropped. What it has read stays cached.
 const STALLED: Duration = Duration::from_secs(60);
-/// Stands for the question, to find where it goes in the rendered prompt.
-const MARKER: &str = "\u{1}mm-question\u{1}";
 
 /// The prompt up to where the question, or the rest of the draft, will go.
 struct Target<'a> {
@@ -39,6 +37,8 @@ struct Target<'a> {
     prompt: Prompt,
     /// The same as the template renders it, where the server offers that.
     text: Option<Arc<str>>,
+    /// How much of that text comes before the question's notes and draft, which may yet change.
+    settled: usize,
     tokens: u32,
 }
 
@@ -85,7 +85,7 @@ pub(super) async fn run(
     }
 
     let lease = agent.acquire(model, Priority::Idle).await?;
-    let mut text = None;
+    let mut text: Option<Arc<str>> = None;
     if lease.probe().exact && !prompt.messages.iter().any(|message| message.has_images()) {
         let rendered = lease
             .render(&lease.request(&ending_in(MARKER).prompt()))
@@ -93,7 +93,14 @@ pub(super) async fn run(
             .ok();
         text = rendered.and_then(|text| Some(text[..text.rfind(MARKER)?].into()));
     }
+    if let Some(text) = &text {
+        lease.restore_text(text).await;
+    }
+    let settled = text
+        .as_ref()
+        .and_then(|text| text.strip_suffix(opening.trim_start()));
     let target = Target {
+        settled: settled.map_or(0, str::len),
         agent,
         model,
         prompt,
@@ -223,6 +230,10 @@ impl Target<'_> {
     async fn read(&self, end: usize, yields: Yields) -> Result<Usage> {
         let lease = self.agent.acquire(self.model, Priority::Idle).await?;
         let read = self.up_to(end);
+        let settled = self
+            .text
+            .as_ref()
+            .map(|text| text[..end.min(self.settled)].to_owned());
         let reading = tokio::spawn(async move {
             let outstayed = async {
                 // This session's own question needs that very reading.
@@ -232,7 +243,11 @@ impl Target<'_> {
                 }
             };
             tokio::select! {
-                usage = lease.read(read) => usage.map_err(|failure| unavailable(&failure)),
+                usage = lease.read(read) => {
+                    let usage = usage.map_err(|failure| unavailable(&failure))?;
+                    settled.into_iter().for_each(|text| lease.may_resume_from(text));
+                    Ok(usage)
+                }
                 () = outstayed => Err(Error::displaced()),
             }
         });

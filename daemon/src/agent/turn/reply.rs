@@ -20,7 +20,7 @@ use crate::{
         error::Result,
         event::{AnswerEnd, Event, Outcome, Question, Setup, Severity, ToolStyle},
     },
-    models::{Failure, Lease, Model, Priority, Read, Reservation},
+    models::{Failure, Lease, Model, Priority, Reservation},
 };
 
 /// The model's side of one turn.
@@ -115,6 +115,7 @@ impl<'a> Replies<'a> {
         agent.warn(warnings)?;
         self.configure(setup)?;
         agent.restore_saved_questions()?;
+        lease.restore(|| agent.log().conversation().prompt()).await;
         let crowded = mem::take(&mut self.crowded);
         let mut room = compaction::make_room(agent, lease, crowded).await;
         // The server may have been given more room since it last overflowed, and only it can say.
@@ -216,7 +217,7 @@ impl<'a> Replies<'a> {
                     self.agent.workspace().toolbox().note_seen(file, content);
                 }
                 log.append(Event::Answer(*answer))?;
-                lease.has_read(Read::Messages(log.conversation().prompt()));
+                lease.has_answered(log.conversation().prompt());
                 self.reservation = Some(lease.reserve());
                 (self.called, self.nudged) = (true, false);
                 if cut {

@@ -164,7 +164,7 @@ impl Context {
     }
 
     async fn list(&self, server: &Server) -> Result<Names> {
-        let ids = server.model_names().await?;
+        let ids = server.model_names(&self.policy.settings).await?;
         let names = self.names(server, &ids);
         let (url, taken) = (server.url().clone(), Instant::now());
         self.shared

@@ -22,7 +22,7 @@ use crate::{
     },
     models::{
         Unresolved,
-        engine::{Build, Downloads, ModelFile, Plan, Progress, choose_model},
+        engine::{Build, Downloads, EngineStatus, ModelFile, Plan, Progress, choose_model},
     },
 };
 
@@ -142,6 +142,28 @@ impl EngineService for EngineApi {
         Ok(Response::new(follow(task, watched, step)))
     }
 
+    async fn get_engine(&self, _: Request<pb::GetEngineRequest>) -> Reply<pb::GetEngineResponse> {
+        Ok(Response::new(status(
+            self.services.models.engine().status(),
+        )))
+    }
+
+    async fn get_engine_log(
+        &self,
+        _: Request<pb::GetEngineLogRequest>,
+    ) -> Reply<pb::GetEngineLogResponse> {
+        let text = self.services.models.engine().log();
+        Ok(Response::new(pb::GetEngineLogResponse { text }))
+    }
+
+    async fn stop_engine(
+        &self,
+        _: Request<pb::StopEngineRequest>,
+    ) -> Reply<pb::StopEngineResponse> {
+        let was_running = self.services.models.engine().stop().await?;
+        Ok(Response::new(pb::StopEngineResponse { was_running }))
+    }
+
     async fn remove_model(
         &self,
         request: Request<pb::RemoveModelRequest>,
@@ -201,6 +223,22 @@ fn plan(plan: Plan) -> pb::PlanSetupResponse {
             recommended: model.recommended,
         })),
         problem,
+    }
+}
+
+fn status(status: EngineStatus) -> pb::GetEngineResponse {
+    let (count, bytes) = status.saved;
+    pb::GetEngineResponse {
+        process: status.process.map(|process| pb::EngineProcess {
+            pid: process.pid,
+            model: process.launch.model.name.clone(),
+            args: process.command_line.clone(),
+            window: process.window().unwrap_or(0),
+            build: Some(build(process.launch.build.clone())),
+        }),
+        last_failure: status.last_failure.unwrap_or_default(),
+        saved_caches: count as u32,
+        saved_bytes: bytes,
     }
 }
 

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use super::{NO_ANSWER, say};
 use crate::core::chat::{Message, Prompt};
 
+/// Stands for the next message, to find where that goes in a rendered prompt.
+pub const MARKER: &str = "\u{1}mm-question\u{1}";
+
 /// Where to end a piece of rendered text near this offset. Before white space, the tokens so far
 /// stay the same when more text follows.
 pub fn text_boundary(text: &str, near: usize) -> usize {

@@ -5,4 +5,4 @@ mod table;
 mod urls;
 
 pub use row::{LoadEffect, Loader, Mark, Names, Provider};
-pub use table::{ALL, GENERIC, named};
+pub use table::{ALL, BUILTIN, GENERIC, named};

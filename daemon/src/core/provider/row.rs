@@ -9,6 +9,8 @@ pub struct Provider {
     pub name: &'static str,
 
     // Where it is.
+    /// Whether mmd runs it, so that it has no URL and is never found at one.
+    pub supervised: bool,
     pub default_url: Option<&'static str>,
     pub default_fallback: Option<&'static str>,
     /// More places where discovery looks.

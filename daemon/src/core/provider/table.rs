@@ -3,11 +3,13 @@
 use super::row::{LoadEffect, Loader, Mark, Names, Provider, Running};
 
 /// In the order in which their marks are tried.
-pub static ALL: &[Provider] = &[LLAMACPP, LLAMASWAP, DMR, LLMMAN, OLLAMA, OPENAI];
+pub static ALL: &[Provider] = &[LLAMACPP, LLAMASWAP, DMR, LLMMAN, OLLAMA, ENGINE, OPENAI];
 
 /// The row for a server that no other row describes.
 pub static GENERIC: &Provider = &OPENAI;
 
+/// The row of the llama-server that mmd runs.
+pub static BUILTIN: &Provider = &ENGINE;
 /// The row of that name, in any letter case.
 pub fn named(name: &str) -> Option<&'static Provider> {
     ALL.iter()
@@ -16,6 +18,7 @@ pub fn named(name: &str) -> Option<&'static Provider> {
 
 const PLAIN: Provider = Provider {
     name: "",
+    supervised: false,
     default_url: None,
     default_fallback: None,
     usual_urls: &[],
@@ -100,6 +103,19 @@ const LLAMACPP: Provider = Provider {
     start_advice: "start it with `llama-server -m MODEL.gguf`",
     missing_advice: "use a name from `mm models`, or start llama-server with `--alias {model}`",
     window_advice: "start llama-server with a larger --ctx-size",
+    ..LLAMA_INSIDE
+};
+
+const ENGINE: Provider = Provider {
+    name: "builtin",
+    supervised: true,
+    names: Names::AnyIfAlone,
+    props: Some("props"),
+    engine: Some(""),
+    start_advice: "see `mm engine logs`",
+    missing_advice: "get it with `mm models pull {model}`",
+    window_advice: "raise engine.memory, or run `mm setup` to pick another model",
+    error_advice: &[],
     ..LLAMA_INSIDE
 };
 

@@ -15,6 +15,7 @@ mod model_name;
 mod options;
 mod release;
 mod report;
+mod running;
 mod setup;
 mod transfer;
 mod unpack;
@@ -23,7 +24,8 @@ mod web;
 pub use self::{
     build::Build,
     downloads::Downloads,
-    installed::ModelFile,
+    installed::{ModelFile, find_model, installed_models},
+    running::{Engine, EngineStatus},
     setup::{Plan, choose_model},
     transfer::Progress,
 };

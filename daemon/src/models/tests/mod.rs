@@ -20,8 +20,8 @@ use super::{
     http::{Key, Reach},
     in_flight::Requests,
     listing::Listed,
+    probe::Load,
     queue::{Permit, Queue, Ticket},
-    server::Load,
     servers::{Address, Servers},
     *,
 };
@@ -227,7 +227,7 @@ async fn keys_are_sent_and_never_quoted() {
         let server = Servers::default().connect(&address).await;
         let line = server
             .endpoint
-            .explain("m", &server.chat_models().await.unwrap_err());
+            .explain("m", &server.found_models().await.unwrap_err());
         assert_eq!(mock.seen("/v1/models").pop().unwrap().authorization, sent);
         assert!(line.contains(advice) && line.contains(&mock.url), "{line}");
         assert!(!line.contains("secret"));

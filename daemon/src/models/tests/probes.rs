@@ -210,8 +210,8 @@ async fn only_chat_models_are_offered() {
         loaded: true,
         window: None,
     };
-    assert_eq!(server.chat_models().await.unwrap(), [coder]);
-    assert_eq!(server.model_names().await.unwrap().len(), 2);
+    assert_eq!(server.found_models().await.unwrap(), [coder]);
+    assert_eq!(server.endpoint.entries(false).await.unwrap().len(), 2);
 }
 
 #[tokio::test]

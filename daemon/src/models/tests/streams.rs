@@ -222,7 +222,7 @@ async fn failures_are_sorted_and_explained() {
     let server = connect("ollama", &dead).await;
     let line = server
         .endpoint
-        .explain("m", &server.chat_models().await.unwrap_err());
+        .explain("m", &server.found_models().await.unwrap_err());
     assert!(
         line.contains(&dead) && line.contains("ollama serve"),
         "{line}"

@@ -1,0 +1,147 @@
+//! The command line that suits a model, a build and this machine, and why it may have failed.
+
+use std::{
+    os::unix::{fs::MetadataExt, process::ExitStatusExt},
+    process::ExitStatus,
+};
+
+use mm_proto::paths::Paths;
+use rustix::process::Signal;
+use serde_json::{Map, Value, json};
+use sha1::{Digest, Sha1};
+
+use crate::{
+    config::Settings,
+    core::error::Result,
+    models::engine::{
+        build::{Build, find_build},
+        installed::{ModelFile, find_model},
+        machine::Machine,
+    },
+};
+
+/// Sessions are saved to disk, so the server's own cache of prompts serves only the gateway.
+const MOST_CACHE_RAM_MIB: u64 = 2048;
+
+pub struct Launch {
+    pub model: ModelFile,
+    pub build: Build,
+    pub window: u32,
+    /// All but those that say where the server listens and saves.
+    pub args: Vec<String>,
+    /// Differs between any two launches that cannot use each other's saved caches.
+    pub cache_key: String,
+}
+
+impl Launch {
+    pub async fn plan(name: &str, settings: &Settings, paths: &Paths) -> Result<Self> {
+        let (model, build) = tokio::join!(find_model(name, settings), find_build(settings, paths));
+        let (model, build) = (model?, build?);
+        let machine = Machine::detect(settings, &build.report.gpus).await;
+        let fit = machine.fit(&model.name, &model.needs())?;
+        let valued = [
+            ("--model", model.path.display().to_string()),
+            ("--alias", model.name.clone()),
+            ("--ctx-size", fit.window.to_string()),
+            // With one slot, mmd knows when a session is about to lose it.
+            ("--parallel", "1".into()),
+            (
+                "--cache-ram",
+                (fit.spare >> 20).min(MOST_CACHE_RAM_MIB).to_string(),
+            ),
+        ];
+        let no_pages = ["--no-ui", "--no-webui"]
+            .into_iter()
+            .find(|flag| build.has_flag(flag));
+        let own = valued
+            .into_iter()
+            .flat_map(|(flag, value)| [flag.into(), value]);
+        let own = own.chain(no_pages.into_iter().chain(["--jinja"]).map(String::from));
+        // Of a flag that is given twice, llama-server takes the later.
+        let args = own.chain(settings.engine.args.iter().cloned()).collect();
+
+        let file = tokio::fs::metadata(&model.path).await.ok();
+        let written = file.map(|file| (file.mtime(), file.mtime_nsec()));
+        let (program, version) = (build.program.to_string_lossy(), &build.report.version);
+        let identity = json!([
+            model.path.to_string_lossy(),
+            model.size,
+            written,
+            program,
+            version,
+            settings.engine.args
+        ]);
+        Ok(Self {
+            cache_key: format!("{:.16x}", Sha1::digest(identity.to_string())),
+            window: fit.window,
+            model,
+            build,
+            args,
+        })
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.args == other.args && self.cache_key == other.cache_key
+    }
+
+    /// What the catalogue advises for the model, as fields of a request.
+    pub fn sampling(&self, think: bool) -> Map<String, Value> {
+        let Some(entry) = self.model.entry else {
+            return Map::new();
+        };
+        let mut sampling = entry.sampling(think);
+        if let Some(effort) = entry.reasoning_effort {
+            sampling.insert(
+                "chat_template_kwargs".into(),
+                json!({"reasoning_effort": effort}),
+            );
+        }
+        sampling
+    }
+
+    /// About how large a saved cache of so many tokens is.
+    pub fn cache_bytes(&self, tokens: u64) -> u64 {
+        let header = &self.model.header;
+        header
+            .cache_bytes_per_token
+            .saturating_mul(tokens)
+            .saturating_add(header.state_bytes)
+    }
+
+    /// One line that names the fix. `log` is the end of what the server wrote.
+    pub fn explain_exit(&self, status: ExitStatus, log: &str) -> String {
+        let (name, program, fix) = (
+            &self.model.name,
+            self.build.program.display(),
+            self.build.fix(),
+        );
+        let log = log.to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| log.contains(phrase));
+        let got = |signal: Signal| status.signal() == Some(signal.as_raw());
+        if says(&[
+            "unknown model architecture",
+            "unknown pre-tokenizer",
+            "invalid ggml type",
+        ]) {
+            format!("{program} is too old for {name}: {fix}")
+        } else if got(Signal::ILL) {
+            format!("{program} uses instructions that this CPU lacks: {fix}")
+        } else if says(&["failed to allocate", "out of memory", "bad_alloc"]) {
+            format!(
+                "{name} ran out of memory: lower engine.memory, or run `mm setup` to pick a smaller model"
+            )
+        } else if got(Signal::KILL) {
+            "the engine was killed, most likely for lack of memory: close other programs, or lower engine.memory".into()
+        } else if says(&["invalid argument:", "error while handling argument"]) {
+            format!(
+                "{program} refuses its arguments: see `mm engine logs`, and correct engine.args"
+            )
+        } else if says(&["error loading model"]) {
+            format!(
+                "{program} cannot load {name}: see `mm engine logs`, or run `mm setup` to pick another model"
+            )
+        } else {
+            format!("the engine ended ({status}): see `mm engine logs`")
+        }
+    }
+}
