@@ -45,11 +45,6 @@ conda_install() {
     die "cannot install $*: put it on PATH, or install Homebrew or micromamba"
 }
 
-# is_healthy PORT: whether a server on this port of loopback is ready.
-is_healthy() {
-    curl --fail --silent --noproxy '*' --max-time 5 --output /dev/null "http://127.0.0.1:$1/health"
-}
-
 # await PID COMMAND...: waits until COMMAND succeeds. Fails if process PID ends first, or after ten
 # minutes, in which a large model loads from a slow disk.
 await() {

@@ -46,7 +46,9 @@ impl Environment {
 
     /// For a caller that brings none: who the daemon's user is, and where programs and settings are.
     pub fn login() -> Self {
-        const NAMES: [&str; 8] = [
+        const NAMES: [&str; 11] = [
+            "HF_HOME",
+            "HF_HUB_CACHE",
             "HOME",
             "LANG",
             "LOGNAME",
@@ -54,6 +56,7 @@ impl Environment {
             "PATH",
             "SHELL",
             "USER",
+            "XDG_CACHE_HOME",
             "XDG_CONFIG_HOME",
         ];
         let value = |name| Some((name, env::var(name).ok()?));

@@ -1,5 +1,7 @@
 //! Asks a server about one model. A probe only advises.
 
+use std::time::Duration;
+
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -8,6 +10,8 @@ use super::{
     listing::{Description, Descriptions},
 };
 use crate::core::provider::Loader;
+
+pub(super) const LOAD_LIMIT: Duration = Duration::from_secs(600);
 
 /// Whether a probe may load the model.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,6 +1,6 @@
 //! One server, and what the daemon knows of it for as long as that holds.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, timeout};
@@ -13,15 +13,13 @@ use super::{
     http::{Endpoint, Key, Pool, Reach},
     in_flight::Requests,
     listing::{Descriptions, Listed},
-    probe::{Load, Probe, Sight},
+    probe::{LOAD_LIMIT, Load, Probe, Sight},
     queue::Queue,
 };
 use crate::{
     config::Settings,
     core::provider::{LoadEffect, Provider},
 };
-
-const LOAD_LIMIT: Duration = Duration::from_secs(600);
 
 /// One server as one caller sees it.
 #[derive(Clone)]

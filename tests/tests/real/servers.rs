@@ -111,6 +111,7 @@ impl LlamaServer {
     }
 
     /// The URL without `/v1`.
+    #[allow(dead_code, reason = "only mm-bench uses it")]
     pub fn url(&self) -> String {
         self.process.url()
     }
@@ -213,7 +214,7 @@ pub fn free_port() -> u16 {
 }
 
 /// A server on loopback that dies, with its children, when this is dropped.
-struct Listener {
+pub struct Listener {
     child: Child,
     port: u16,
 }
@@ -221,7 +222,7 @@ struct Listener {
 impl Listener {
     /// Waits until `route` answers with success. The log goes to the test's captured output, so a
     /// failure shows it.
-    fn start(mut command: Command, port: u16, route: &str) -> Self {
+    pub fn start(mut command: Command, port: u16, route: &str) -> Self {
         let mut child = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -256,7 +257,7 @@ impl Listener {
         curl
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}", self.port)
     }
 

@@ -13,8 +13,6 @@ pub struct Entry {
     pub needs: Needs,
     /// Whether it writes too slowly on a CPU to be recommended there.
     pub wants_gpu: bool,
-    /// How many tokens to draft with the prediction layers in its file, if it has them.
-    pub mtp_draft: Option<u32>,
     /// For a template whose own default reasons too long for an agent.
     pub reasoning_effort: Option<&'static str>,
     reasoning: Sampling,
@@ -53,11 +51,10 @@ pub const ALL: &[Entry] = &[
         needs: Needs {
             weights: 16_500_000_000,
             per_token: 68 << 10,
-            per_slot: 150 << 20,
+            per_state: 150 << 20,
             trained_window: 262_144,
         },
         wants_gpu: true,
-        mtp_draft: Some(2),
         reasoning_effort: Some("medium"),
         reasoning: QWEN_REASONING,
         direct: QWEN_DIRECT,
@@ -69,11 +66,10 @@ pub const ALL: &[Entry] = &[
         needs: Needs {
             weights: 22_700_000_000,
             per_token: 22 << 10,
-            per_slot: 63 << 20,
+            per_state: 63 << 20,
             trained_window: 262_144,
         },
         wants_gpu: false,
-        mtp_draft: Some(2),
         reasoning_effort: None,
         reasoning: QWEN_REASONING,
         direct: QWEN_DIRECT,
@@ -85,11 +81,10 @@ pub const ALL: &[Entry] = &[
         needs: Needs {
             weights: 5_700_000_000,
             per_token: 32 << 10,
-            per_slot: 51 << 20,
+            per_state: 51 << 20,
             trained_window: 262_144,
         },
         wants_gpu: true,
-        mtp_draft: None,
         reasoning_effort: None,
         reasoning: QWEN_PRECISE,
         direct: QWEN_DIRECT,
@@ -101,11 +96,10 @@ pub const ALL: &[Entry] = &[
         needs: Needs {
             weights: 2_700_000_000,
             per_token: 32 << 10,
-            per_slot: 51 << 20,
+            per_state: 51 << 20,
             trained_window: 262_144,
         },
         wants_gpu: false,
-        mtp_draft: None,
         reasoning_effort: None,
         reasoning: QWEN_PRECISE,
         direct: QWEN_DIRECT,
@@ -117,11 +111,10 @@ pub const ALL: &[Entry] = &[
         needs: Needs {
             weights: 1_915_305_312,
             per_token: 72 << 10,
-            per_slot: 0,
+            per_state: 0,
             trained_window: 65_536,
         },
         wants_gpu: false,
-        mtp_draft: None,
         reasoning_effort: None,
         reasoning: SMOL,
         direct: SMOL,

@@ -22,8 +22,6 @@ pub struct Header {
     /// Whether its cache can be cut back to any prefix. Not so for recurrent, hybrid and
     /// sliding-window models.
     pub can_rewind: bool,
-    /// Whether it has layers for multi-token prediction.
-    pub has_mtp: bool,
     pub has_chat_template: bool,
     /// How many files it is split into.
     pub parts: u64,
@@ -54,7 +52,6 @@ impl Header {
             cache_bytes_per_token: 0,
             state_bytes: 0,
             can_rewind: true,
-            has_mtp: shape.count("nextn_predict_layers") > 0,
             has_chat_template: keys.contains_key("tokenizer.chat_template"),
             parts: match keys.get("split.count") {
                 Some(&Value::Number(parts)) => parts.max(1),

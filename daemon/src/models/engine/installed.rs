@@ -108,7 +108,7 @@ impl ModelFile {
         Needs {
             weights: self.size,
             per_token: self.header.cache_bytes_per_token,
-            per_slot: self.header.state_bytes,
+            per_state: self.header.state_bytes,
             trained_window: self.header.trained_window,
         }
     }

@@ -14,8 +14,8 @@ pub const GOOD_WINDOW: u32 = 32_768;
 const MIN_WINDOW: u32 = 4096;
 /// Recurrent models claim a million tokens, and recall far fewer.
 const MAX_WINDOW: u32 = 262_144;
-/// llama-server's default.
-const SLOTS: u64 = 4;
+/// A recurrent model's state, and a few of the checkpoints that the server keeps of it.
+const STATES: u64 = 4;
 /// The program and its buffers for one batch.
 const OVERHEAD: u64 = 512 << 20;
 /// What llama-server's `--fit` leaves free on each GPU.
@@ -34,7 +34,7 @@ pub struct Gpu {
 pub struct Needs {
     pub weights: u64,
     pub per_token: u64,
-    pub per_slot: u64,
+    pub per_state: u64,
     pub trained_window: u32,
 }
 
@@ -115,7 +115,7 @@ impl Machine {
 impl Needs {
     fn bytes(&self, window: u32) -> u64 {
         (self.weights.saturating_add(OVERHEAD))
-            .saturating_add(self.per_slot.saturating_mul(SLOTS))
+            .saturating_add(self.per_state.saturating_mul(STATES))
             .saturating_add(self.per_token.saturating_mul(window.into()))
     }
 
@@ -148,7 +148,7 @@ mod tests {
     const MODEL: Needs = Needs {
         weights: 5 << 30,
         per_token: 64 << 10,
-        per_slot: 0,
+        per_state: 0,
         trained_window: 131_072,
     };
 

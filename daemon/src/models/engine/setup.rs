@@ -16,10 +16,8 @@ use super::{
 };
 use crate::{
     config::{Settings, UserFile},
-    core::error::Result,
+    core::{error::Result, provider::BUILTIN},
 };
-
-const PROVIDER: &str = "builtin";
 
 pub struct Plan {
     pub machine: Machine,
@@ -44,7 +42,7 @@ impl Plan {
         let gpus = build.as_ref().map_or(&[][..], |build| &build.report.gpus);
         let machine = Machine::detect(settings, gpus).await;
 
-        let is_builtin = (settings.server.provider).is_some_and(|it| it.name == PROVIDER);
+        let is_builtin = (settings.server.provider).is_some_and(|it| it.supervised);
         let mut current = None;
         if let Some(name) = settings.model.as_ref().filter(|_| is_builtin)
             && let Ok(model) = find_model(name, settings).await
@@ -104,7 +102,7 @@ pub async fn choose_model(
     let model = downloads.pull(name, settings, report).await?;
     machine.fit(&model.name, &model.needs())?;
     let name = model.name.clone();
-    let retired = off_runtime(move || file.set_model(PROVIDER, &name)).await?;
+    let retired = off_runtime(move || file.set_model(BUILTIN.name, &name)).await?;
 
     let mut notes = Vec::new();
     if !retired.is_empty() {

@@ -7,6 +7,7 @@ mod footprint;
 mod gateway;
 mod isolate;
 mod real;
+mod resume;
 #[path = "../../../tests/real/servers.rs"]
 #[allow(dead_code, reason = "shared with the tests against real servers")]
 mod servers;
@@ -27,6 +28,8 @@ enum Command {
     Waiting(waiting::Args),
     /// Seconds from Enter to the first word beside pi, on a real llama-server and Ollama
     Real(real::Args),
+    /// The first word of a long session after a restart: the built-in engine beside pi
+    Resume(resume::Args),
     /// Start-up time, memory and idle CPU beside pi, and the cost of a large store
     Footprint(agents::Peers),
     /// Every command, RPC, tool and gateway route on small, usual and tenfold inputs
@@ -44,6 +47,7 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Waiting(args) => waiting::run(args).await,
         Command::Real(args) => real::run(args).await,
+        Command::Resume(args) => resume::run(args).await,
         Command::Footprint(peers) => footprint::run(&peers).await,
         Command::Calls => calls::run().await,
         Command::Gateway => gateway::run().await,

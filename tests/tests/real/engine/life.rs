@@ -164,6 +164,11 @@ async fn each_fault_is_one_line_that_names_the_fix() {
         ("engine: {memory: 100MB}", "of memory", "mm setup"),
         ("model: ~/notes.gguf", "not a GGUF file", "mm setup"),
         ("model: ~/future.gguf", "too old for", "engine.command"),
+        (
+            "engine: {args: [--api-key, k]}",
+            "does not tell",
+            "engine.args",
+        ),
         ("model: qwen3.5-9b", "not on this machine", "mm models pull"),
         (
             "engine: {args: [--no-such-flag]}",

@@ -1,6 +1,7 @@
 //! One run of llama-server, from its start to its end.
 
 use std::{
+    convert::Infallible,
     fs::{self, File},
     future,
     io::{self, Read, Seek, SeekFrom},
@@ -10,7 +11,12 @@ use std::{
     time::Duration,
 };
 
-use tokio::{process::Child, sync::watch, task::block_in_place, time::sleep};
+use tokio::{
+    process::Child,
+    sync::watch,
+    task::block_in_place,
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::launch::Launch;
@@ -18,7 +24,11 @@ use crate::{
     config::Environment,
     core::error::{Error, Result},
     files::path::{create_private, open_private},
-    models::{http::Endpoint, listing::Descriptions, probe::Probe},
+    models::{
+        http::Endpoint,
+        listing::Descriptions,
+        probe::{LOAD_LIMIT, Probe},
+    },
     tools::{Group, set_umask},
 };
 
@@ -102,19 +112,19 @@ impl Process {
             places.log.clone(),
         );
         tokio::spawn(async move {
-            let loading = async {
+            let serving = async {
+                let ready = timeout(LOAD_LIMIT, until_ready(&endpoint, &launch.model.name)).await;
                 phases.send_replace(Phase::Ready(
-                    until_ready(&endpoint, &launch.model.name).await,
+                    ready.unwrap_or(Err("did not load the model in time"))?,
                 ));
-                future::pending::<()>().await;
+                future::pending::<Result<Infallible, &str>>().await
             };
-            let exit = tokio::select! {
-                exit = child.wait() => exit.ok(),
-                () = loading => None,
+            let why = tokio::select! {
+                exit = child.wait() => exit.ok().map(|exit| launch.explain_exit(exit, &end_of_log(&log, logged))),
+                Err(problem) = serving => Some(format!("the engine {problem}: see `mm engine logs`, and check engine.args")),
                 () = stop.cancelled() => None,
             };
             end(child, group).await;
-            let why = exit.map(|status| launch.explain_exit(status, &end_of_log(&log, logged)));
             on_end(why.as_deref());
             phases.send_replace(Phase::Ended(why));
         });
@@ -186,20 +196,17 @@ pub fn end_of_log(path: &Path, from: u64) -> String {
     String::from_utf8_lossy(&bytes).into()
 }
 
-async fn until_ready(endpoint: &Endpoint, model: &str) -> Arc<Probe> {
-    loop {
-        if endpoint
-            .look_up(&endpoint.route("health", ""), None)
-            .await
-            .is_ok()
-        {
-            let probe = endpoint.look(model, &Descriptions::default()).await.probe;
-            if probe.exact {
-                return Arc::new(probe);
-            }
-        }
+/// Its error completes a sentence about the engine.
+async fn until_ready(endpoint: &Endpoint, model: &str) -> Result<Arc<Probe>, &'static str> {
+    let health = endpoint.route("health", "");
+    while endpoint.look_up(&health, None).await.is_err() {
         sleep(HEALTH_PAUSE).await;
     }
+    let probe = endpoint.look(model, &Descriptions::default()).await.probe;
+    probe
+        .exact
+        .then(|| Arc::new(probe))
+        .ok_or("does not tell its window")
 }
 
 /// The server has nothing to write out, and would first finish its batch if it were asked nicely.
