@@ -34,6 +34,8 @@ pub struct Probe {
     pub window: Option<u32>,
     pub trained_window: Option<u32>,
     pub tools: Option<bool>,
+    /// The template lists tools but leaves the model's own calls out, so it would repeat them.
+    pub drops_calls: bool,
     pub vision: Option<bool>,
     pub thinking: Option<bool>,
     pub embedding: Option<bool>,
@@ -159,6 +161,7 @@ impl Sight {
         probe.exact = has_engine && window.is_some();
         probe.slots = count(&props["total_slots"]);
         probe.tools = props["chat_template_caps"]["supports_tools"].as_bool();
+        probe.drops_calls = props["chat_template_caps"]["supports_tool_calls"] == false;
         probe.vision = props["modalities"]["vision"].as_bool();
         probe.thinking = ["enable_thinking", "<think>"]
             .iter()

@@ -1,11 +1,12 @@
 //! The body of a chat request.
 
-use std::sync::Arc;
-
 use serde_json::{Map, Value, json};
 
 use super::model::Model;
-use crate::core::chat::{Message, Prompt, ToolSpec};
+use crate::core::{
+    calls,
+    chat::{Message, Prompt, ToolSpec},
+};
 
 /// What `sampling` cannot replace.
 const RESERVED: [&str; 4] = ["model", "messages", "tools", "stream"];
@@ -37,12 +38,7 @@ impl Model {
     pub fn body(&self, request: &Request) -> Value {
         let Prompt { messages, tools } = request.prompt;
         let mut body = json!({"model": self.name()});
-        let to_wire = |message: &Arc<Message>| match self.probe().vision {
-            // They are from before a switch of models, and would fail every request.
-            Some(false) if message.has_images() => message.without_images().to_wire(),
-            _ => message.to_wire(),
-        };
-        body["messages"] = messages.iter().map(to_wire).collect();
+        body["messages"] = messages.iter().map(|it| self.to_wire(it)).collect();
         if !tools.is_empty() {
             body["tools"] = tools.iter().map(ToolSpec::to_wire).collect();
         }
@@ -72,6 +68,22 @@ impl Model {
             body["tool_choice"] = "none".into();
         }
         body
+    }
+
+    fn to_wire(&self, message: &Message) -> Value {
+        match message {
+            // They are from before a switch of models, and would fail every request.
+            _ if self.probe().vision == Some(false) && message.has_images() => {
+                message.without_images().to_wire()
+            }
+            Message::Assistant(reply) if self.probe().drops_calls && !reply.calls.is_empty() => {
+                let written = Vec::from_iter(reply.calls.iter().map(calls::as_text));
+                let mut wire = message.to_wire();
+                wire["content"] = (reply.text.clone() + &written.join("\n")).into();
+                wire
+            }
+            _ => message.to_wire(),
+        }
     }
 }
 

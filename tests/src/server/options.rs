@@ -33,6 +33,8 @@ pub struct Options {
     pub router: bool,
     /// Whether the template can carry tools.
     pub tools: bool,
+    /// Whether llama-server says that the template renders earlier calls.
+    pub shows_calls: bool,
     pub vision: bool,
     /// The template keeps reasoning only after the last user message, as Qwen's do.
     pub drops_reasoning: bool,
@@ -56,6 +58,7 @@ impl From<Dialect> for Options {
             loading: false,
             router: false,
             tools: true,
+            shows_calls: true,
             vision: false,
             drops_reasoning: false,
             recurrent: false,

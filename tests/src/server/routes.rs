@@ -207,7 +207,8 @@ impl State {
         props["model_alias"] = json!(options.loaded);
         props["modalities"]["vision"] = options.vision.into();
         props["chat_template_caps"]["supports_tools"] = options.tools.into();
-        props["chat_template_caps"]["supports_tool_calls"] = options.tools.into();
+        props["chat_template_caps"]["supports_tool_calls"] =
+            (options.tools && options.shows_calls).into();
         status(200, props)
     }
 

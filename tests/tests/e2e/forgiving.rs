@@ -3,7 +3,7 @@
 use mm_proto::v1::{AnswerEnd, Outcome, ToolStatus};
 use mm_tests::{
     Dialect::{LlamaCpp, Ollama},
-    Fixture, Gate, Reply, assert_contains, assert_lacks, call, reasoning, text,
+    Fixture, Gate, Reply, assert_contains, assert_lacks, call, json, reasoning, text,
 };
 
 use crate::scenario::{bash, full_mode};
@@ -104,6 +104,25 @@ async fn a_template_without_tools_gets_them_in_the_system_prompt() {
         assert_eq!(request.roles(), ["system", "user", "assistant", "user"]);
         assert_eq!(fx.read("ran"), "once\n");
     }
+}
+
+#[tokio::test]
+async fn a_template_that_leaves_calls_out_gets_them_in_the_answers_text() {
+    let fx = full_mode(LlamaCpp);
+    fx.server.set(|options| options.shows_calls = false);
+    fx.server
+        .script([call("bash", json!({"command": "true"})), text("Done.")]);
+    // The answer comes back with more text than the server wrote.
+    fx.server.expect_new_prefix();
+
+    fx.session("s").await.turn("Go").await.completed();
+
+    let request = fx.server.last_request();
+    assert!(request.tool_names().contains(&"bash"));
+    assert_contains!(
+        request.texts("assistant")[0],
+        "<tool_call>\n{\"name\": \"bash\""
+    );
 }
 
 #[tokio::test]
