@@ -6,8 +6,8 @@
 
 use super::{
     highlight::Highlighter,
-    inline,
     layout::{self, Break, Margin},
+    markdown_line,
     style::{Line, QUIET, Span},
     table::Table,
 };
@@ -57,7 +57,9 @@ impl Markdown {
             if self.pending.len() >= PART_BYTES
                 && (self.pending.len() >= TABLE_ROW_BYTES || !self.is_table_row(&self.pending))
             {
-                let rest = self.pending.split_off(inline::split_point(&self.pending));
+                let rest = self
+                    .pending
+                    .split_off(markdown_line::split_point(&self.pending));
                 let part = std::mem::replace(&mut self.pending, rest);
                 self.draw(&part, false, columns, &mut out);
             }
@@ -128,9 +130,9 @@ impl Markdown {
                 row.push(part.to_owned().into());
                 (margin, row)
             }
-            (None, None) => inline::line(part, columns),
+            (None, None) => markdown_line::line(part, columns),
             (Some((margin, mut row)), None) => {
-                row.extend(inline::continuation(part));
+                row.extend(markdown_line::continuation(part));
                 (margin, row)
             }
         };

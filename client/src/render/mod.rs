@@ -4,9 +4,9 @@
 
 pub mod diff;
 mod highlight;
-mod inline;
 pub mod layout;
 mod markdown;
+mod markdown_line;
 pub mod menu;
 pub mod paint;
 mod printer;

@@ -3,8 +3,8 @@
 use pulldown_cmark::{Alignment, Event, Options, Parser, Tag, TagEnd};
 
 use super::{
-    inline::Spans,
     layout::{self, Break},
+    markdown_line::Spans,
     style::{Line, QUIET, Span},
 };
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::worker::Agent;
+use super::session_agent::Agent;
 use crate::{
     config::{Environment, Settings},
     core::{

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{history::Trial, worker::Agent};
+use super::{history::Trial, session_agent::Agent};
 use crate::{
     config::Environment,
     core::{

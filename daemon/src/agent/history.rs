@@ -5,7 +5,7 @@
 
 use std::iter;
 
-use super::worker::Agent;
+use super::session_agent::Agent;
 use crate::{
     core::{
         context::Conversation,

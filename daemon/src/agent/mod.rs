@@ -6,11 +6,11 @@ mod facts;
 mod history;
 pub mod idle;
 mod services;
+mod session_agent;
 mod setup;
 pub mod turn;
-mod worker;
 mod workspace;
 
 pub use services::{Services, parse_rules};
-pub use worker::Agent;
+pub use session_agent::Agent;
 pub use workspace::Workspace;

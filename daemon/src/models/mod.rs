@@ -5,7 +5,6 @@
 
 mod advice;
 mod cache;
-mod chunk;
 pub mod engine;
 mod failure;
 mod http;
@@ -21,6 +20,7 @@ mod resolve;
 mod scrub;
 mod server;
 mod servers;
+mod sse_event;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -14,11 +14,11 @@ use tokio_util::{
 
 use super::{
     Failure,
-    chunk::{Chunk, Received},
     http::broken,
     in_flight::{InFlight, Requests},
     piece::Piece,
     scrub::Body,
+    sse_event::{Chunk, Received},
 };
 use crate::core::chat::Usage;
 

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::policy;
 use crate::{
-    agent::worker::Agent,
+    agent::session_agent::Agent,
     core::{
         chat::{Prompt, Usage},
         context::slices::{self, MARKER},

@@ -11,7 +11,7 @@ use super::{policy, preread};
 use crate::{
     agent::{
         compaction::{self, Purpose},
-        worker::Agent,
+        session_agent::Agent,
     },
     config::Settings,
     core::{

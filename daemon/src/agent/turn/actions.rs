@@ -11,7 +11,7 @@ use super::{
     notify,
 };
 use crate::{
-    agent::worker::Agent,
+    agent::session_agent::Agent,
     core::{
         calls::{self, Gathered},
         chat::Content,

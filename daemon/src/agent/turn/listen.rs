@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use super::server_wait::ServerWait;
 use crate::{
-    agent::worker::Agent,
+    agent::session_agent::Agent,
     core::{
         calls::{Gathered, Reader, Repetition},
         chat::ToolSpec,

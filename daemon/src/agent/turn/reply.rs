@@ -12,7 +12,7 @@ use crate::{
     agent::{
         compaction::{self, NoRoom},
         history::Trial,
-        worker::Agent,
+        session_agent::Agent,
     },
     core::{
         calls::Gathered,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use super::{actions::Actions, end::End, notify, reply::Replies, server_wait::ServerWait};
 use crate::{
-    agent::worker::Agent,
+    agent::session_agent::Agent,
     config::{Environment, Settings},
     core::{
         context::notes,

@@ -10,7 +10,7 @@ use std::{
 use mm_proto::paths::Paths;
 use tokio::process::Command;
 
-use super::{installed::off_runtime, release, report::Report};
+use super::{model_files::off_runtime, release, report::Report};
 use crate::{
     config::{Environment, Settings},
     core::error::{Error, Result},

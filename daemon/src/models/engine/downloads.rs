@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     hub::{Hub, Part, Remote},
     hub_cache::RepositoryFolder,
-    install::Install,
-    installed::{ModelFile, find_model, off_runtime},
+    install_release::Install,
+    model_files::{ModelFile, find_model, off_runtime},
     model_name::ModelName,
     transfer::{self, Progress, Transfer},
 };

@@ -8,9 +8,9 @@ mod gguf;
 mod header;
 mod hub;
 mod hub_cache;
-mod install;
-mod installed;
+mod install_release;
 mod machine;
+mod model_files;
 mod model_name;
 mod options;
 mod release;
@@ -24,7 +24,7 @@ mod web;
 pub use self::{
     build::Build,
     downloads::Downloads,
-    installed::{ModelFile, find_model, installed_models},
+    model_files::{ModelFile, find_model, installed_models},
     running::{Engine, EngineStatus},
     setup::{Plan, choose_model},
     transfer::Progress,

@@ -2,8 +2,8 @@
 
 use super::{
     catalogue::{self, Entry},
-    installed::ModelFile,
     machine::{Fit, GOOD_WINDOW, Machine},
+    model_files::ModelFile,
 };
 use crate::core::error::Result;
 

@@ -14,7 +14,7 @@ use tokio::{fs::File, io::AsyncWriteExt, sync::watch, time::sleep};
 use url::Url;
 
 use super::{
-    installed::off_runtime,
+    model_files::off_runtime,
     web::{self, Web},
 };
 use crate::{

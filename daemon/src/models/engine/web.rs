@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::{Client, NoProxy, Proxy, RequestBuilder, redirect::Policy};
 use url::Url;
 
-use super::installed::off_runtime;
+use super::model_files::off_runtime;
 use crate::models::http::{cause, install_crypto};
 use crate::{
     config::Environment,

@@ -15,8 +15,8 @@ use crate::{
     core::error::Result,
     models::engine::{
         build::{Build, find_build},
-        installed::{ModelFile, find_model},
         machine::Machine,
+        model_files::{ModelFile, find_model},
     },
 };
 

@@ -212,7 +212,7 @@ async fn until_ready(endpoint: &Endpoint, model: &str) -> Result<Arc<Probe>, &'s
 /// The server has nothing to write out, and would first finish its batch if it were asked nicely.
 async fn end(mut child: Child, group: Group) {
     let _ = child.kill().await;
-    match group.is_alive() {
+    match group.members().are_alive() {
         true => group.end().await,
         false => group.release(),
     }

@@ -12,7 +12,7 @@ use url::Url;
 
 use super::{
     build,
-    installed::off_runtime,
+    model_files::off_runtime,
     release::{self, Archive, RELEASES, TAG},
     report::Report,
     transfer::{self, Progress, Transfer},
