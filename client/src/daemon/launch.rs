@@ -17,6 +17,8 @@ use super::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(15);
+/// A daemon that stops first has the engine save its cache.
+const EXIT_PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Returns once a daemon answers, whether this one or that of a client that raced us.
@@ -58,7 +60,7 @@ pub async fn stop(link: &Link, status: &StatusResponse) -> Result<()> {
 
 /// Waits until the daemon has let go of its data, or another has taken its place.
 pub async fn wait_for_exit(link: &Link, pid: u32) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + EXIT_PATIENCE;
     loop {
         sleep(POLL).await;
         let lock = File::open(link.paths().lock());

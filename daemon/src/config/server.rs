@@ -37,6 +37,11 @@ impl ServerSettings {
     pub(super) fn apply(&mut self, layer: &Layer, setter: Setter) -> Result<(), String> {
         if let Some(name) = &layer.provider {
             self.set_provider(name)?;
+            if layer.base_url.is_some() && self.provider.is_some_and(|row| row.supervised) {
+                return Err(format!(
+                    "the provider {name} has no URL: give it or base_url, not both"
+                ));
+            }
         }
         if let Some(url) = &layer.base_url {
             self.set_url(url, setter);

@@ -5,6 +5,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use super::provider;
+
 /// The flags that pick a model. A session remembers them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Choice {
@@ -22,8 +24,12 @@ impl Choice {
         let mut choice = self.clone();
         if differs(&flags.profile, &self.profile) {
             choice = Self::default();
-        } else if self.provider.is_some() && differs(&flags.provider, &self.provider) {
+        } else if differs(&flags.provider, &self.provider)
+            && (self.provider.is_some() || (self.base_url.is_some() && flags.names_engine()))
+        {
             (choice.base_url, choice.model) = (None, None);
+        } else if self.names_engine() && flags.base_url.is_some() {
+            (choice.provider, choice.model) = (None, None);
         }
         Self {
             profile: flags.profile.clone().or(choice.profile),
@@ -31,6 +37,14 @@ impl Choice {
             base_url: flags.base_url.clone().or(choice.base_url),
             model: flags.model.clone().or(choice.model),
         }
+    }
+
+    /// The built-in engine has no URL.
+    fn names_engine(&self) -> bool {
+        self.provider
+            .as_deref()
+            .and_then(provider::named)
+            .is_some_and(|row| row.supervised)
     }
 }
 

@@ -135,10 +135,6 @@ impl Cache {
         Some((latest.owner.clone(), latest.unsaved.take()?))
     }
 
-    pub fn remove(&mut self, owner: &str) {
-        self.slots.retain(|slot| slot.owner != owner);
-    }
-
     /// The server has ended.
     pub fn lose_all(&mut self) {
         self.habits.clear();

@@ -76,6 +76,10 @@ impl Queue {
     /// Dropping the future gives up the place.
     pub async fn enter(&self, ticket: Ticket, on_wait: impl FnOnce()) -> Permit {
         self.set_focus(&ticket.owner);
+        self.wait_in_line(ticket, on_wait).await
+    }
+
+    async fn wait_in_line(&self, ticket: Ticket, on_wait: impl FnOnce()) -> Permit {
         let mut id = 0;
         self.0.send_modify(|state| {
             id = state.add(ticket, Stage::Waiting);
@@ -127,7 +131,7 @@ impl Queue {
         tokio::select! {
             biased;
             Ok(()) = refused => None,
-            permit = self.enter(ticket, || _ = refuse.send(())) => Some(permit),
+            permit = self.wait_in_line(ticket, || _ = refuse.send(())) => Some(permit),
         }
     }
 

@@ -114,7 +114,7 @@ const ENGINE: Provider = Provider {
     engine: Some(""),
     start_advice: "see `mm engine logs`",
     missing_advice: "get it with `mm models pull {model}`",
-    window_advice: "raise engine.memory, or run `mm setup` to pick another model",
+    window_advice: "raise engine.memory or a --ctx-size in engine.args, or pick another model with `mm setup`",
     error_advice: &[],
     ..LLAMA_INSIDE
 };

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf};
 
-use mm_tests::{Fixture, Session, json};
+use mm_tests::{Fixture, Session, eventually, json};
 
 use super::{fixture, status};
 use crate::servers::{installed, tokens_read};
@@ -158,5 +158,46 @@ async fn caches_are_private_bounded_and_removed_with_their_session() {
     second.delete().await;
     first.delete().await;
     stop_engine(&fx).await;
+    assert_eq!(saved_files(&fx), [] as [PathBuf; 0]);
+}
+
+/// Returns once the engine is reading a long question.
+async fn start_reading(session: &Session) -> u64 {
+    let mut follower = session.follow().await;
+    let turn = session
+        .ask(&"The dog runs near the old house. ".repeat(100))
+        .await;
+    follower
+        .state(|it| it.activity.as_ref().is_some_and(|it| it.total > 0))
+        .await;
+    turn
+}
+
+#[tokio::test]
+async fn a_stop_in_the_middle_of_reading_saves_the_turns_before() {
+    let fx = fixture("smol135", "tools.jinja");
+    let session = begin(&fx, "stopped").await;
+    start_reading(&session).await;
+
+    fx.restart().await;
+
+    assert!(resume(&session.fork("before", 1).await.unwrap()).await <= RESUMED);
+}
+
+#[tokio::test]
+async fn a_pre_read_that_outlives_its_session_is_not_saved() {
+    let fx = fixture("smol135", "tools.jinja");
+    fx.configure("preread: true");
+    let session = fx.session("removed").await;
+    session.cancel(start_reading(&session).await).await;
+    session.preread("").await;
+    eventually("a pre-read", async || {
+        session.describe().await.activity.is_some()
+    })
+    .await;
+
+    session.delete().await;
+    stop_engine(&fx).await;
+
     assert_eq!(saved_files(&fx), [] as [PathBuf; 0]);
 }

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use mm_tests::{Signal, assert_contains, eventually, is_running, json, signal};
+use mm_tests::{Signal, assert_contains, assert_lacks, eventually, is_running, json, signal, text};
 
 use super::{fixture, pid, status};
 use crate::servers::installed;
@@ -130,6 +130,41 @@ async fn an_answer_that_a_crash_cuts_off_is_asked_for_again() {
 
     session.finish(turn).await.completed();
     assert_contains!(status(&fx).await["last_failure"].to_string(), "killed");
+}
+
+#[tokio::test]
+async fn a_hung_one_can_be_stopped_and_one_without_its_socket_is_replaced() {
+    let fx = fixture("mamba", "tools.jinja");
+    let session = fx.session("s").await;
+    session.turn("Hello?").await.completed();
+    signal(pid(&fx).await.unwrap(), Signal::STOP);
+    fx.mm(["engine", "stop"]).await.success();
+
+    session.turn("Hello?").await.completed();
+    fs::remove_dir_all(fx.paths.data.join("engine")).unwrap();
+    session.turn("Hello?").await.completed();
+}
+
+#[tokio::test]
+async fn a_session_goes_to_a_url_and_comes_back() {
+    let fx = fixture("mamba", "tools.jinja");
+    let url = fx.server.url();
+    fx.server
+        .expect_conversations()
+        .otherwise(text("Elsewhere."));
+    let ask = async |flags: &[&str]| fx.mm([&["ask", "-s", "s", "Hello?"], flags].concat()).await;
+    for _ in 0..2 {
+        assert_contains!(
+            ask(&["--base-url", &url]).await.success().stdout,
+            "Elsewhere."
+        );
+        assert_lacks!(
+            ask(&["--provider", "builtin"]).await.success().stdout,
+            "Elsewhere."
+        );
+    }
+    let both = ask(&["--provider", "builtin", "--base-url", &url]).await;
+    assert_contains!(both.stderr, "not both");
 }
 
 #[tokio::test]

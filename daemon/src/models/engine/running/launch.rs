@@ -2,6 +2,7 @@
 
 use std::{
     os::unix::{fs::MetadataExt, process::ExitStatusExt},
+    path::Path,
     process::ExitStatus,
 };
 
@@ -53,26 +54,40 @@ impl Launch {
         let no_pages = ["--no-ui", "--no-webui"]
             .into_iter()
             .find(|flag| build.has_flag(flag));
+        // A server sees that a request was dropped only between batches. It computes this many
+        // tokens at a time anyway, and only GPUs gain from taking in more.
+        let batch = build
+            .report
+            .gpus
+            .is_empty()
+            .then(|| ("--batch-size", "512".into()));
         let own = valued
             .into_iter()
+            .chain(batch)
             .flat_map(|(flag, value)| [flag.into(), value]);
         let own = own.chain(no_pages.into_iter().chain(["--jinja"]).map(String::from));
         // Of a flag that is given twice, llama-server takes the later.
         let args = own.chain(settings.engine.args.iter().cloned()).collect();
 
-        let file = tokio::fs::metadata(&model.path).await.ok();
-        let written = file.map(|file| (file.mtime(), file.mtime_nsec()));
-        let (program, version) = (build.program.to_string_lossy(), &build.report.version);
-        let identity = json!([
-            model.path.to_string_lossy(),
-            model.size,
-            written,
-            program,
-            version,
-            settings.engine.args
-        ]);
+        // An argument may name a file that changes what the model computes, as `--lora` does.
+        let named = settings
+            .engine
+            .args
+            .iter()
+            .map(Path::new)
+            .filter(|it| it.is_absolute());
+        let mut identity =
+            Sha1::new_with_prefix(json!([build.report.version, settings.engine.args]).to_string());
+        for path in [&*model.path, &*build.program].into_iter().chain(named) {
+            let file = tokio::fs::metadata(path)
+                .await
+                .ok()
+                .filter(|it| it.is_file());
+            let state = file.map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
+            identity.update(json!([path.to_string_lossy(), state]).to_string());
+        }
         Ok(Self {
-            cache_key: format!("{:.16x}", Sha1::digest(identity.to_string())),
+            cache_key: format!("{:.16x}", identity.finalize()),
             window: fit.window,
             model,
             build,

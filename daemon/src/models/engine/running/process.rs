@@ -199,7 +199,12 @@ pub fn end_of_log(path: &Path, from: u64) -> String {
 /// Its error completes a sentence about the engine.
 async fn until_ready(endpoint: &Endpoint, model: &str) -> Result<Arc<Probe>, &'static str> {
     let health = endpoint.route("health", "");
-    while endpoint.look_up(&health, None).await.is_err() {
+    // Any answer but "loading" is final.
+    while let Err(502..=504) = endpoint
+        .look_up(&health, None)
+        .await
+        .map_err(|it| it.status())
+    {
         sleep(HEALTH_PAUSE).await;
     }
     let probe = endpoint.look(model, &Descriptions::default()).await.probe;

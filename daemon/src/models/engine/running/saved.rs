@@ -81,6 +81,7 @@ impl SavedCaches {
                 entry.remove();
             }
         }
+        let _ = path::create_private(&self.directory);
         let disk = rustix::fs::statvfs(&self.directory);
         fits && disk
             .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > bytes + KEPT_FREE)

@@ -15,8 +15,8 @@ use crate::{
     models::{cache::Resume, http::Endpoint},
 };
 
-/// Reading the prefix usually takes a few tokens. Somebody may be waiting, so it cannot take long.
-const READ_LIMIT: Duration = Duration::from_secs(10);
+/// A request first waits for the batch of one that was dropped, which takes a slow CPU this long.
+const REQUEST_LIMIT: Duration = Duration::from_secs(40);
 
 pub struct Slot<'a> {
     pub endpoint: &'a Endpoint,
@@ -27,6 +27,12 @@ pub struct Slot<'a> {
 impl Slot<'_> {
     /// `limit` is for all saved caches together.
     pub async fn save(&self, session: &str, resume: Resume, limit: u64) -> Result<()> {
+        // A server that is only busy answers this at once.
+        let health = self.endpoint.route("health", "");
+        ensure!(
+            self.endpoint.look_up(&health, None).await.is_ok(),
+            "the engine does not answer"
+        );
         let text = match resume {
             Resume::Text(text) => text,
             Resume::Chat(body) => self.prefix_after(body).await?,
@@ -37,7 +43,7 @@ impl Slot<'_> {
         if text.is_empty() || block_in_place(|| self.saved.has(text, &self.launch.cache_key)) {
             return Ok(());
         }
-        let read = timeout(READ_LIMIT, self.read_exactly(text)).await??;
+        let read = self.read_exactly(text).await?;
         let bytes = self
             .launch
             .cache_bytes(read["tokens_evaluated"].as_u64().unwrap_or(0));
@@ -128,10 +134,8 @@ impl Slot<'_> {
     }
 
     async fn post(&self, route: &str, body: &Value) -> Result<Value> {
-        let reply = self
-            .endpoint
-            .post_json(&self.endpoint.route(route, ""), body)
-            .await;
+        let url = self.endpoint.route(route, "");
+        let reply = timeout(REQUEST_LIMIT, self.endpoint.post_json(&url, body)).await?;
         // The server's words may quote the prompt, which the log must not.
         reply.map_err(|failure| anyhow::anyhow!("/{route} failed with {}", failure.status()))
     }

@@ -1,6 +1,6 @@
 //! The engine's life cycle: it starts on demand, and stops when it is idle or another model is wanted.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{collections::HashSet, io, sync::Arc, time::Duration};
 
 use mm_proto::paths::Paths;
 use parking_lot::Mutex;
@@ -52,6 +52,8 @@ struct State {
     /// The name and the settings that last led to that process.
     wanted: (String, config::Engine),
     failures: Vec<Failure>,
+    /// Sessions that were removed. A pre-read can outlive one, and must not get it saved.
+    removed: HashSet<String>,
 }
 
 struct Failure {
@@ -135,7 +137,10 @@ impl Engine {
         let wanted = (name.to_owned(), settings.engine.clone());
         let known = {
             let state = self.state.lock();
-            state.process.clone().filter(|_| state.wanted == wanted)
+            state
+                .process
+                .clone()
+                .filter(|process| state.wanted == wanted && self.can_reach(process))
         };
         let (launch, process) = match known {
             Some(process) => (process.launch.clone(), Some(process)),
@@ -202,7 +207,7 @@ impl Engine {
     /// Deletes a session's saved caches, and sees to it that no more are made.
     pub async fn remove_session(&self, id: &str) -> io::Result<()> {
         let _changing = self.changing.lock().await;
-        self.cache.lock().remove(id);
+        self.state.lock().removed.insert(id.into());
         block_in_place(|| self.saved.remove(id))
     }
 
@@ -215,7 +220,9 @@ impl Engine {
         load: Load,
     ) -> Result<Option<Arc<Process>>> {
         let process = match (self.process(), load) {
-            (Some(running), _) if running.launch.is_same_as(launch) => running,
+            (Some(running), _) if running.launch.is_same_as(launch) && self.can_reach(&running) => {
+                running
+            }
             (_, Load::Never) | (Some(_), Load::IfNoOther) => return Ok(None),
             _ => {
                 self.check_failures(launch)?;
@@ -225,6 +232,11 @@ impl Engine {
         };
         self.state.lock().wanted = wanted;
         Ok(Some(process))
+    }
+
+    /// Somebody may have deleted its socket.
+    fn can_reach(&self, process: &Process) -> bool {
+        matches!(process.phase(), Phase::Loading) || self.places.socket.exists()
     }
 
     fn check_failures(&self, launch: &Launch) -> Result<()> {
@@ -252,6 +264,7 @@ impl Engine {
                 why: why.into(),
             }));
         };
+        block_in_place(|| self.saved.make_room(0, settings.engine.cache_size));
         let environment = settings.tool_environment();
         // Held from before the start, since the process may end at once.
         let mut state = self.state.lock();
@@ -291,6 +304,7 @@ impl Engine {
 
     async fn save(&self, unless_owner: Option<&str>) {
         let unsaved = self.cache.lock().take_unsaved(unless_owner);
+        let unsaved = unsaved.filter(|(session, _)| !self.state.lock().removed.contains(session));
         let limit = self.state.lock().wanted.1.cache_size;
         if let (Some((session, resume)), Some(process), 1..) = (unsaved, self.process(), limit) {
             match self.slot(&process).save(&session, resume, limit).await {
