@@ -100,6 +100,8 @@ impl Store {
     pub fn search(&self, text: &str) -> Result<Vec<Found>> {
         let sessions = self.sessions(None)?.into_iter();
         self.scan(|db| {
+            // As in a removal, other threads get their turn between the steps.
+            let sessions = sessions.inspect(|_| std::thread::yield_now());
             let found = sessions.filter_map(|row| search(db, row, text).transpose());
             found.collect()
         })

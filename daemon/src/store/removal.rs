@@ -3,13 +3,15 @@
 //! One commit takes the session's row away and leaves a memo of the kind `removed`. Its events then
 //! go in short steps, between which other sessions commit. After a crash, the memo says to go on.
 
+use std::thread;
+
 use rusqlite::{Connection, OptionalExtension};
 
 use super::database::{Sql, Store, pragma, with_pragma};
 use crate::core::error::Result;
 
 const SOME_EVENTS: &str = "DELETE FROM events WHERE rowid IN
-    (SELECT rowid FROM events WHERE session = ?1 ORDER BY number DESC LIMIT 64)";
+    (SELECT rowid FROM events WHERE session = ?1 ORDER BY number DESC LIMIT 32)";
 
 impl Store {
     /// From now on nothing finds the session. `erase_removed` takes its text off the disk.
@@ -32,6 +34,8 @@ impl Store {
         let mut erased = Ok(true);
         while let Ok(true) = erased {
             erased = self.write(|db| self.erase_some(db));
+            // On few cores, an answer's tokens would wait for the end of this thread's time slice.
+            thread::yield_now();
         }
         self.reserve.fill();
         erased.map(drop)

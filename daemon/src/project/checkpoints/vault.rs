@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     fs, io, iter,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -165,8 +166,14 @@ impl Vault {
         if !folders.iter().any(|folder| folder.exists()) {
             return Ok(());
         }
+        let files = [list(&folders[0])?, list(&folders[1])?].concat();
+        let is_shared = |file: &PathBuf| file.metadata().is_ok_and(|it| it.nlink() > 1);
+        let forks_need_all = !files.is_empty() && files.iter().all(is_shared);
         for folder in &folders {
             path::remove_tree(folder)?;
+        }
+        if forks_need_all {
+            return Ok(());
         }
         // The snapshot, like format 1's index, may hold files that only this session saw.
         (self.latest, self.is_stored) = (None, false);
@@ -183,7 +190,12 @@ impl Vault {
 
     fn prune(&self, environment: &Environment) -> anyhow::Result<()> {
         let mut needed: HashSet<_> = self.latest.iter().flat_map(|it| objects_in(it)).collect();
+        let mut read = HashSet::new();
         for file in self.of_all_sessions("records")? {
+            // Forks have links to their original's records.
+            if !read.insert(file.metadata()?.ino()) {
+                continue;
+            }
             if file.ends_with(BEFORE_CALL) {
                 needed.extend(state::load(&file)?.iter().flat_map(objects_in));
             } else {
