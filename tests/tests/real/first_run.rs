@@ -20,7 +20,7 @@ async fn setup_fetches_a_real_engine_and_a_real_model() {
     let server = installed("llama/bin/llama-server");
     let release = archive(|tar| {
         tar.append_path_with_name(server, "llama/llama-server")
-            .unwrap()
+            .unwrap();
     });
     hub.release(&fx, release);
     let model = fs::read(installed("models/smol135.gguf")).unwrap();

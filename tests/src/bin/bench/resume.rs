@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use mm_tests::Fixture;
+use mm_tests::{Fixture, text};
 use serde_json::{Value, json};
 
 use crate::{
@@ -67,10 +67,18 @@ pub async fn run(args: Args) -> Result<()> {
     let history = history(&server.url(), args.tokens).await?;
 
     let (peers, pi_home) = (args.peers.directory()?, Fixture::new());
-    let mut pi = Pi::open(&peers, &pi_home, &endpoint).await?;
+    drop(server);
+    // pi keeps no cache, so its history need not cost a reading.
+    pi_home.server.otherwise(text("It is about nothing"));
+    let scripted = Endpoint {
+        url: pi_home.server.url(),
+        ..endpoint.clone()
+    };
+    let mut pi = Pi::open(&peers, &pi_home, &scripted).await?;
     pi.ask(&history).await?;
     pi.answered().await?;
-    drop(server);
+    drop(pi);
+    let mut pi = Pi::open(&peers, &pi_home, &endpoint).await?;
 
     let mm_home = Fixture::new();
     let settings = json!({
