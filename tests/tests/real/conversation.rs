@@ -3,7 +3,7 @@
 use mm_proto::v1::ToolStatus;
 use mm_tests::{Fixture, assert_contains, json};
 
-use crate::servers::{LlamaServer, Ollama, SHORT_READ, tokens_read};
+use crate::servers::{LlamaServer, Ollama, SHORT_READ, babble, tokens_read};
 
 const BRIEF: &str = "sampling: {temperature: 0, max_tokens: 24}";
 
@@ -16,7 +16,9 @@ async fn check_conversation(fx: &Fixture) {
 
     // What so small a model says is not ours to test; that the server took the history is.
     let [first, second] = [first, second].map(|output| {
-        let lines = output.success().json_lines();
+        // mm exits with 3 when `max_tokens` ends the answer.
+        assert!(matches!(output.code, Some(0 | 3)), "{}", output.stderr);
+        let lines = output.json_lines();
         assert_ne!(lines.last().unwrap()["text"], json!(""));
         let usage = lines.iter().find(|line| line["type"] == "usage").unwrap();
         let count = |key: &str| usage[key].as_u64().unwrap();
@@ -65,7 +67,7 @@ async fn ollama_runs_a_tool_round() {
 async fn later_questions_read_only_themselves_also_after_a_restart() {
     let server = LlamaServer::start();
     let fx = server.fixture();
-    fx.configure(BRIEF);
+    fx.configure(&json!({"sampling": babble(0)}).to_string());
     let session = fx.session("cache").await;
     let first = tokens_read(&session.turn("Name a colour.").await);
 

@@ -28,7 +28,7 @@ async fn an_editor_works_in_a_session_that_it_shares_with_a_terminal() {
         text("Touched again."),
         text("To the terminal."),
         text("For ever").hold(&Gate::new()),
-        status(400, "no such luck"),
+        status(409, "no such luck"),
         text("Back again."),
     ]);
 

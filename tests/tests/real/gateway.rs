@@ -66,6 +66,8 @@ async fn ollama_python_runs_a_tool_round_with_an_image() {
     fx.server.set(|options| options.vision = true);
     let calls = call("add", json!({"a": 1, "b": 2})).call("add", json!({"a": 3, "b": 4}));
     fx.server.script([calls, text("Three and seven.")]);
+    // The library sends the calls back without their ids.
+    fx.server.expect_new_prefix();
 
     assert_eq!(python(&fx, "tools", MODEL).await, "Three and seven.");
 

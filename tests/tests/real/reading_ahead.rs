@@ -53,7 +53,9 @@ async fn check(model: &'static str, template: &'static str) {
 
     let read = [first, next, resumed, after_compaction];
     println!("first, next, resumed, after a compaction: {read:?}");
-    assert!(read.iter().all(|&it| it <= SHORT_READ), "{read:?}");
+    // b9222 makes no checkpoint within 64 tokens of the last, so a short last slice is read again.
+    let most = SHORT_READ + if model == "mamba" { 64 } else { 0 };
+    assert!(read.iter().all(|&it| it <= most), "{read:?}");
 }
 
 #[tokio::test]
