@@ -5,6 +5,8 @@
 
 use std::iter;
 
+use tokio::task::block_in_place;
+
 use super::session_agent::Agent;
 use crate::{
     core::{
@@ -129,7 +131,7 @@ impl Agent {
             if std::fs::read(&file).is_ok_and(|saved| saved == text.as_bytes()) {
                 continue;
             }
-            atomic::write(&file, text.as_bytes(), 0o077).map_err(|error| {
+            block_in_place(|| atomic::write(&file, text.as_bytes(), 0o077)).map_err(|error| {
                 Error::Storage(format!("cannot write {}: {error}", file.display()))
             })?;
         }

@@ -10,7 +10,7 @@ use mm_proto::v1::{
     agent_service_server::AgentService,
     {self as pb},
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::block_in_place};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
@@ -186,7 +186,7 @@ impl AgentService for Api {
                 .map(inbound::attachment)
                 .collect(),
         };
-        let completed = draft.complete(session.log().directory(), &settings)?;
+        let completed = block_in_place(|| draft.complete(session.log().directory(), &settings))?;
         let question = Question {
             key: text(request.idempotency_key),
             mode: caller.mode,
