@@ -156,6 +156,19 @@ pub fn open_private(path: &Path) -> io::Result<File> {
     opened.map_err(|error| failed("open", path, &error))
 }
 
+/// Empty if the path has none, or if it is not UTF-8.
+pub fn file_name(path: &Path) -> &str {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
+}
+
+/// What this user may still write to the disk that holds the directory.
+pub fn free_bytes(directory: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(directory)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
 /// A socket's path has about a hundred bytes at most. If the usual one has more, it goes into a new
 /// private directory, which lasts as long as the second value. It is not under `TMPDIR`, which
 /// may be as deep as the home.

@@ -41,18 +41,23 @@ pub fn hub_cache(environment: &Environment) -> PathBuf {
 pub fn checkouts(environment: &Environment) -> Vec<Checkout> {
     let mut found = Vec::new();
     for folder in path::entries(&hub_cache(environment)) {
-        let Some(repository) = name(&folder).strip_prefix("models--") else {
+        let Some(repository) = path::file_name(&folder).strip_prefix("models--") else {
             continue;
         };
         let current = fs::read_to_string(folder.join("refs/main")).unwrap_or_default();
         let mut snapshots = path::entries(&folder.join("snapshots"));
-        snapshots.sort_by_key(|snapshot| name(snapshot) != current.trim());
+        snapshots.sort_by_key(|snapshot| path::file_name(snapshot) != current.trim());
         let repository = repository.replace("--", "/");
         found.extend(snapshots.into_iter().map(|it| (repository.clone(), it)));
     }
     for studio in [".lmstudio/models", ".cache/lm-studio/models"] {
         for owner in path::entries(&in_home(environment, studio)) {
-            let named = |it: PathBuf| (format!("{}/{}", name(&owner), name(&it)), it);
+            let named = |it: PathBuf| {
+                (
+                    format!("{}/{}", path::file_name(&owner), path::file_name(&it)),
+                    it,
+                )
+            };
             found.extend(path::entries(&owner).into_iter().map(named));
         }
     }
@@ -72,7 +77,7 @@ pub fn gguf_files(directory: &Path) -> Vec<String> {
 fn gguf_files_within(directory: &Path, depth: u32) -> Vec<String> {
     let mut files = Vec::new();
     for entry in path::entries(directory) {
-        let name = name(&entry);
+        let name = path::file_name(&entry);
         if entry.is_file() {
             files.extend(stem(name).map(|_| name.to_owned()));
         } else if depth > 0 {
@@ -81,10 +86,6 @@ fn gguf_files_within(directory: &Path, depth: u32) -> Vec<String> {
         }
     }
     files
-}
-
-fn name(path: &Path) -> &str {
-    path.file_name().and_then(|it| it.to_str()).unwrap_or("")
 }
 
 /// A relative path is ignored, since the daemon's own directory must not count.

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     core::error::{Error, Result},
+    files::path,
     models::http::cause,
 };
 
@@ -182,10 +183,9 @@ pub fn unwritable(directory: &Path, error: &io::Error) -> Error {
 pub async fn make_room(directory: &Path, name: &str, bytes: u64) -> Result<()> {
     let (directory, name) = (directory.to_owned(), name.to_owned());
     off_runtime(move || {
-        let disk =
-            fs::create_dir_all(&directory).and_then(|()| Ok(rustix::fs::statvfs(&directory)?));
-        let disk = disk.map_err(|error| unwritable(&directory, &error))?;
-        let (needed, free) = (bytes.saturating_add(RESERVE), disk.f_bavail * disk.f_frsize);
+        let free = fs::create_dir_all(&directory).and_then(|()| path::free_bytes(&directory));
+        let free = free.map_err(|error| unwritable(&directory, &error))?;
+        let needed = bytes.saturating_add(RESERVE);
         if bytes == 0 || needed <= free {
             return Ok(());
         }

@@ -6,7 +6,7 @@ use std::{
     cmp::Reverse,
     fs::{self, File},
     io::{self, BufReader},
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::SystemTime,
 };
 
@@ -66,30 +66,30 @@ impl SavedCaches {
         self.labelled(key).any(|(_, label)| label.text == text)
     }
 
-    /// Deletes those that were used longest ago until so many more bytes fit the limit. Returns
-    /// whether they fit it, and the disk.
-    pub fn make_room(&self, bytes: u64, limit: u64) -> bool {
+    /// Deletes those that were used longest ago until so many more bytes fit the limit.
+    pub fn make_room(&self, bytes: u64, limit: u64) {
         let mut entries: Vec<_> = self.entries().collect();
         entries.sort_by_cached_key(|entry| {
             Reverse(entry.0.metadata().and_then(|it| it.modified()).ok())
         });
-        let fits = bytes <= limit;
-        let mut total = if fits { bytes } else { 0 };
+        let mut total = bytes;
         for entry in entries {
             total += entry.bytes();
             if total > limit {
                 entry.remove();
             }
         }
+    }
+
+    /// Creates the directory if it is gone.
+    pub fn disk_has_room(&self, bytes: u64) -> bool {
         let _ = path::create_private(&self.directory);
-        let disk = rustix::fs::statvfs(&self.directory);
-        fits && disk
-            .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > bytes + KEPT_FREE)
+        path::free_bytes(&self.directory).is_ok_and(|free| free > bytes + KEPT_FREE)
     }
 
     pub fn remove(&self, session: &str) -> io::Result<()> {
         let start = format!("{session}.");
-        let is_its = |file: &PathBuf| name_of(file).starts_with(&start);
+        let is_its = |file: &PathBuf| path::file_name(file).starts_with(&start);
         path::entries(&self.directory)
             .into_iter()
             .filter(is_its)
@@ -114,7 +114,7 @@ impl SavedCaches {
     fn entries(&self) -> impl Iterator<Item = Entry> {
         let files = path::entries(&self.directory).into_iter();
         files
-            .filter(|file| name_of(file).ends_with(".bin"))
+            .filter(|file| path::file_name(file).ends_with(".bin"))
             .map(Entry)
     }
 }
@@ -122,7 +122,7 @@ impl SavedCaches {
 impl Entry {
     /// As llama-server takes it.
     pub fn file_name(&self) -> &str {
-        name_of(&self.0)
+        path::file_name(&self.0)
     }
 
     /// Marks the file that the server has just written as whole.
@@ -158,10 +158,4 @@ impl Entry {
         io::copy(&mut file, &mut io::sink())?;
         Ok(file.get_ref().crc().sum())
     }
-}
-
-fn name_of(file: &Path) -> &str {
-    file.file_name()
-        .and_then(|name| name.to_str())
-        .unwrap_or_default()
 }

@@ -50,10 +50,8 @@ impl Slot<'_> {
         ensure!(bytes <= limit, "it is larger than engine.cache_size");
         block_in_place(|| {
             entry.remove();
-            ensure!(
-                self.saved.make_room(bytes, limit),
-                "the disk is nearly full"
-            );
+            self.saved.make_room(bytes, limit);
+            ensure!(self.saved.disk_has_room(bytes), "the disk is nearly full");
             Ok(())
         })?;
         let route = format!(
