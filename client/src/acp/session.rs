@@ -228,6 +228,7 @@ impl Relay {
         if let Ok(acp::RequestPermissionOutcome::Selected(choice)) = answer.map(|it| it.outcome) {
             let decision = match &*choice.option_id.0 {
                 "once" => Decision::Once,
+                "session" => Decision::Session,
                 "always" => Decision::Always,
                 _ => Decision::Deny,
             };

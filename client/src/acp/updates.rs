@@ -71,9 +71,15 @@ impl EditorUpdates {
                 .push(format!("Needs approval: {reason}").into());
         }
         let mut options = vec![PermissionOption::new("once", "Allow once", AllowOnce)];
-        if let Some(mut label) = approval.always() {
-            label[..1].make_ascii_uppercase();
-            options.push(PermissionOption::new("always", label, AllowAlways));
+        let lasting = [
+            ("always", approval.always()),
+            ("session", approval.for_session()),
+        ];
+        for (id, label) in lasting {
+            if let Some(mut label) = label {
+                label[..1].make_ascii_uppercase();
+                options.push(PermissionOption::new(id, label, AllowAlways));
+            }
         }
         options.push(PermissionOption::new("deny", "Deny", RejectOnce));
         acp::RequestPermissionRequest::new(session, call.into(), options)

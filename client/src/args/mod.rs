@@ -74,6 +74,9 @@ pub enum Command {
         /// Also allow calls like it in this project from now on
         #[arg(long)]
         always: bool,
+        /// Also allow calls like it in this session from now on
+        #[arg(long, conflicts_with = "always")]
+        for_session: bool,
     },
     /// Refuse the call that a session is waiting on
     Deny {

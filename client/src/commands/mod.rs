@@ -73,11 +73,15 @@ pub async fn run(mut args: Args) -> Result<Exit> {
             queued,
         } => context().await?.cancel(target, turn, queued).await,
         Command::Confirm { target, turn } => context().await?.confirm(target, turn).await,
-        Command::Approve { pending, always } => {
-            let decision = if always {
-                Decision::Always
-            } else {
-                Decision::Once
+        Command::Approve {
+            pending,
+            always,
+            for_session,
+        } => {
+            let decision = match (always, for_session) {
+                (true, _) => Decision::Always,
+                (_, true) => Decision::Session,
+                _ => Decision::Once,
             };
             context().await?.decide(pending, decision, "").await
         }

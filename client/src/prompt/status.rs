@@ -134,6 +134,7 @@ pub fn approval(approval: &Approval, chosen: Option<Decision>, columns: usize) -
     for &decision in approval.decisions() {
         let (key, text) = match decision {
             Decision::Once => ("y", "allow once".to_owned()),
+            Decision::Session => ("s", approval.for_session().unwrap_or_default()),
             Decision::Always => ("a", approval.always().unwrap_or_default()),
             Decision::Deny | Decision::Unspecified => {
                 ("n", "deny, with a reason if you add one".to_owned())

@@ -77,6 +77,7 @@ impl Frame {
     pub fn decision(self, answered: &ApprovalAnswered) -> Vec<Line> {
         let (mark, verb) = match answered.decision() {
             Decision::Once => ("  ✓ ", "allowed once"),
+            Decision::Session => ("  ✓ ", "allowed for this session"),
             Decision::Always => ("  ✓ ", "always allowed"),
             Decision::Deny | Decision::Unspecified => ("  ✗ ", "denied"),
         };

@@ -136,6 +136,7 @@ impl Workspace {
 
     pub fn scope(&self, settings: &Settings, budget: Budget) -> Result<Scope> {
         let mut rules = self.allowed()?.0;
+        rules.extend(self.log.granted_rules());
         rules.extend_from_slice(&settings.allow);
         let mut mcp = self.editors_mcp_servers.lock().clone();
         mcp.extend(settings.mcp.clone());

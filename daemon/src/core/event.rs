@@ -212,6 +212,7 @@ pub struct Verdict {
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Once,
+    Session,
     Always,
     Deny,
 }

@@ -157,6 +157,11 @@ impl Log {
         self.state.borrow().turns.waiting_approval()
     }
 
+    /// The rules that "for this session" has added.
+    pub fn granted_rules(&self) -> Vec<String> {
+        self.state.borrow().turns.grants.rules.clone()
+    }
+
     /// Resolves once the running turn's approval is answered.
     pub async fn verdict(&self) -> Option<Verdict> {
         let mut changes = self.state.subscribe();

@@ -107,6 +107,7 @@ pub fn verdict(request: pb::ApproveRequest) -> Result<Verdict> {
     let decision = match request.decision() {
         pb::Decision::Unspecified => return Err(Error::Invalid("the decision is missing".into())),
         pb::Decision::Once => Decision::Once,
+        pb::Decision::Session => Decision::Session,
         pb::Decision::Always => Decision::Always,
         pb::Decision::Deny => Decision::Deny,
     };

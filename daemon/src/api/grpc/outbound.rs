@@ -313,6 +313,7 @@ fn activity(activity: &Activity) -> pb::Activity {
 fn decision(decision: Decision) -> pb::Decision {
     match decision {
         Decision::Once => pb::Decision::Once,
+        Decision::Session => pb::Decision::Session,
         Decision::Always => pb::Decision::Always,
         Decision::Deny => pb::Decision::Deny,
     }

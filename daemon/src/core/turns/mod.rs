@@ -1,10 +1,12 @@
 //! The state of a session's turns, folded from its log.
 
 mod changes;
+mod grants;
 
 use std::{collections::HashMap, sync::Arc};
 
 pub use changes::{Changes, Source, StartedCall, Step};
+use grants::Grants;
 
 use crate::core::{
     chat::{Call, Usage},
@@ -31,6 +33,7 @@ pub struct Turns {
     /// The numbers of the events that begin and end each finished turn.
     pub finished: Vec<(u64, u64)>,
     pub changes: Changes,
+    pub grants: Grants,
     keys: HashMap<String, u64>,
 }
 
@@ -112,6 +115,7 @@ impl Turns {
             _ => {}
         }
         self.changes.apply(record);
+        self.grants.apply(&record.event);
         if let Some(running) = &mut self.running {
             running.apply(number, &record.event);
         }

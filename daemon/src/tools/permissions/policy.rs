@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Approval {
     pub reason: String,
-    /// What "always" would add. Empty if that is not on offer.
+    /// What "always" and "for this session" would add. Empty if those are not on offer.
     pub rules: Vec<Rule>,
 }
 

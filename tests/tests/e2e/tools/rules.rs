@@ -146,6 +146,34 @@ async fn always_holds_for_later_turns() {
 }
 
 #[tokio::test]
+async fn for_this_session_outlasts_the_daemon_and_reaches_no_other_session() {
+    let agent = Agent::new("ask").await;
+    let Agent { fx, session } = &agent;
+    let write = |path: &str| {
+        [
+            call("write", json!({"path": path, "content": ""})),
+            text("Done."),
+        ]
+    };
+    fx.server.script(write("a"));
+    let turn = session.ask("Write.").await;
+    session.follow().await.approval().await;
+    fx.mm(["approve", "work", "--for-session"]).await.success();
+    Used(session.finish(turn).await).ok();
+
+    fx.mm(["daemon", "stop"]).await.success();
+    fx.mm(["daemon", "start"]).await.success();
+    agent.write("b", "").await.ok();
+    for other in [
+        session.fork("copy", 0).await.unwrap(),
+        fx.session("new").await,
+    ] {
+        fx.server.script(write("c"));
+        Used(other.turn("Write too.").await).denied();
+    }
+}
+
+#[tokio::test]
 async fn the_tools_setting_narrows_what_is_offered_and_what_runs() {
     let fx = Fixture::new();
     fx.configure("tools: [search, Read]");
