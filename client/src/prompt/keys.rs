@@ -91,7 +91,8 @@ impl Prompt {
                 ModeArg::Ask => ModeArg::Auto,
                 _ => ModeArg::Ask,
             }),
-            (_, KeyCode::Esc) => {}
+            (_, KeyCode::Esc) if completion.is_some() || chosen.is_some() => {}
+            (_, KeyCode::Esc) => _ = self.chat.interrupt(),
             (ALT, KeyCode::Up) => match self.chat.client.last_queued() {
                 Some(turn) => self.chat.cancel(turn),
                 None => self.hint = Some("no question of yours is queued"),

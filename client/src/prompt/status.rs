@@ -40,7 +40,7 @@ pub fn activity(chat: &Chat, columns: usize) -> Option<Line> {
     let frame = Timestamp::now().as_millisecond() as u64 / SPINNER_MS;
     let spinner = SPINNER[frame as usize % SPINNER.len()];
     spans.insert(0, Span::styled(format!("{spinner} "), ACCENT));
-    let hint = Span::styled(" · ctrl+c stops", QUIET);
+    let hint = Span::styled(" · esc stops", QUIET);
     if chat.client.connection != Connection::Lost && layout::width(&spans) + hint.width() < columns
     {
         spans.push(hint);

@@ -21,6 +21,7 @@ const KEYS: &[(&str, &str)] = &[
     ("ctrl+g", "Edit the draft in $EDITOR"),
     ("ctrl+o", "Unfold or fold reasoning and output"),
     ("shift+tab", "Switch between ask and auto mode"),
+    ("esc", "Stop the turn"),
     ("ctrl+c", "Stop the turn, or clear the draft"),
     ("ctrl+d", "Leave; a running turn goes on"),
 ];

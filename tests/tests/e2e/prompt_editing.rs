@@ -151,3 +151,23 @@ async fn the_server_reads_the_session_and_then_the_draft() {
     .await;
     assert!(fx.server.requests().is_empty());
 }
+
+#[tokio::test]
+async fn esc_closes_a_menu_and_then_stops_the_turn() {
+    let fx = Fixture::new();
+    let gate = Gate::new();
+    fx.server.script([text("First half, ").hold(&gate)]);
+    let mut tty = open(&fx).await;
+    tty.enter("Go");
+    tty.shows("First half,").await;
+    gate.reached().await;
+
+    tty.press("/he");
+    tty.shows("› /help").await;
+    tty.press("\x1b");
+    assert_contains!(tty.hides("› /help").await, "esc stops");
+    tty.press("\x1b");
+
+    gate.hung_up().await;
+    assert_contains!(tty.hides("esc stops").await, "┃ /he");
+}
