@@ -195,6 +195,7 @@ impl Policy {
             }
         }
         command.args(self.network.then_some("--network"));
+        command.args(mounts.frozen.then_some("--frozen"));
         command.arg("--").arg(program);
         Ok(command)
     }

@@ -47,6 +47,13 @@ pub fn enter(mounts: &Mounts, roots: &[&PathBuf]) -> anyhow::Result<()> {
         let attributes = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NODEV;
         bind("/dev/null".as_ref(), file, attributes)?;
     }
+    if mounts.frozen {
+        let writable = Vec::from_iter(roots.iter().map(|root| Mount::of(root)));
+        Mount(File::open("/")?.into()).with(libc::MOUNT_ATTR_RDONLY)?;
+        for (mount, root) in writable.into_iter().zip(roots) {
+            mount?.attach(root)?;
+        }
+    }
     // The old working directory is beneath the new mounts.
     std::env::set_current_dir(directory)?;
     if !mounts.sealed.is_empty()

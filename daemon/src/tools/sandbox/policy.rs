@@ -37,12 +37,15 @@ pub struct Mounts {
     /// A file that may not be opened.
     #[arg(long)]
     pub masked: Vec<PathBuf>,
+    /// Outside TMPDIR, not even a file's mode or times may be changed.
+    #[arg(long)]
+    pub frozen: bool,
 }
 
 impl Mounts {
     pub fn is_empty(&self) -> bool {
         let lists = [&self.pinned, &self.sealed, &self.read_only, &self.masked];
-        lists.iter().all(|paths| paths.is_empty())
+        !self.frozen && lists.iter().all(|paths| paths.is_empty())
     }
 }
 

@@ -67,6 +67,18 @@ impl Layout {
         Ok(layout)
     }
 
+    /// For a command that may only look: it writes nowhere but in `TMPDIR`, and opens no socket.
+    /// The error says why this machine or project cannot hold a command to that.
+    #[expect(dead_code, reason = "for commands that only look")]
+    pub fn looking(context: &CallContext) -> Result<Self, String> {
+        let mut layout = Self::of(context)?;
+        sandbox::check_mounts()?;
+        layout.policy.writable.clear();
+        layout.policy.network = false;
+        layout.absent.clear();
+        Ok(layout)
+    }
+
     /// Why the sandbox cannot protect all of it, if it cannot.
     pub fn gap(&self, context: &CallContext) -> Option<String> {
         // Git directories are sealed after a command, but what it leaves running can write elsewhere.
@@ -114,6 +126,7 @@ impl Layout {
             sealed,
             read_only: Vec::from_iter(read_only),
             masked: self.masked.iter().map(|it| path::real(it)).collect(),
+            frozen: self.policy.writable.is_empty(),
         }
     }
 
