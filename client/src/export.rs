@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     json::{self, word},
-    render::{safe, undo},
+    render::{changes, safe, undo},
 };
 
 pub fn document(session: &Session, events: &[Event], as_json: bool) -> String {
@@ -47,7 +47,11 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
                 status => format!("**{}** ({})", action.tool, word(status.as_str_name())),
             };
             let (subject, diff) = (fenced("", &action.subject), fenced("diff", &action.diff));
-            vec![title, subject, diff, fenced("", &it.output)]
+            let mut blocks = vec![title, subject, diff, fenced("", &it.output)];
+            for file in action.changes.iter().flat_map(|it| &it.files) {
+                blocks.push(fenced("diff", &format!("{}\n{}", file.path, file.diff)));
+            }
+            blocks
         }
         Kind::CommandRan(it) => {
             let title = format!("## Command from {}", it.asker);
@@ -61,7 +65,10 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
         Kind::Undone(it) => vec!["*Undo:*".into(), fenced("", &undo::text(it))],
         Kind::Redone(it) => vec!["*Redo:*".into(), fenced("", &undo::text(it))],
         Kind::Notice(it) => vec![quoted(&it.text)],
-        Kind::TurnEnded(it) => vec![quoted(&it.message)],
+        Kind::TurnEnded(it) => {
+            let changed = it.changes.as_ref().map(changes::text).unwrap_or_default();
+            vec![quoted(&it.message), fenced("", &changed)]
+        }
         Kind::Queued(_)
         | Kind::ApprovalAsked(_)
         | Kind::ApprovalAnswered(_)

@@ -1,6 +1,6 @@
 //! What following a session yields.
 
-use mm_proto::v1::{Delta, Event, Session, ToolOutput, event::Kind};
+use mm_proto::v1::{CallDelta, Delta, Event, Session, ToolOutput, event::Kind};
 
 /// How much of a running tool's output is kept for showing.
 const LIVE_OUTPUT_BYTES: usize = 4096;
@@ -10,6 +10,7 @@ pub enum Item {
     Event(Event),
     /// All of an answer's text and reasoning comes as deltas before its event, also in a replay.
     Delta(Delta),
+    CallDelta(CallDelta),
     ToolOutput(ToolOutput),
     /// First sent once the log is replayed, then on each change.
     Session(Session),
@@ -23,6 +24,7 @@ impl Item {
         match self {
             Self::Event(it) => Some(it.turn),
             Self::Delta(it) => Some(it.turn),
+            Self::CallDelta(it) => Some(it.turn),
             Self::ToolOutput(it) => Some(it.turn),
             Self::Session(_) | Self::Disconnected => None,
         }
@@ -37,9 +39,9 @@ impl Item {
     }
 }
 
-/// Adds to a running tool's output, of which only the end is kept.
-pub fn extend_output(output: &mut String, more: &ToolOutput) {
-    output.push_str(&more.text);
+/// Adds to a tool's output or a call's content, of which only the end is kept.
+pub fn extend_output(output: &mut String, more: &str) {
+    output.push_str(more);
     let excess = output.len().saturating_sub(LIVE_OUTPUT_BYTES);
     output.drain(..output.ceil_char_boundary(excess));
 }

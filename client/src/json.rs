@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use mm_proto::v1::{
-    Action, Activity, Event, Question, Session, ToolCall, Undone, Usage, event::Kind,
+    Action, Activity, ChangedFiles, Event, Question, Session, ToolCall, Undone, Usage, event::Kind,
 };
 use serde_json::{Value, json};
 
@@ -38,6 +38,16 @@ pub fn item(item: &Item) -> Vec<Value> {
             "turn": it.turn,
             "text": it.text,
             "reasoning": it.reasoning,
+        })],
+        Item::CallDelta(it) => vec![json!({
+            "type": "call_delta",
+            "turn": it.turn,
+            "index": it.index,
+            "tool": it.tool,
+            "path": it.path,
+            "argument": it.argument,
+            "text": it.text,
+            "line": it.line,
         })],
         Item::ToolOutput(it) => vec![json!({
             "type": "tool_output",
@@ -159,6 +169,8 @@ fn body(kind: &Kind) -> Value {
             "outcome": word(it.outcome().as_str_name()),
             "message": it.message,
             "denied_calls": it.denied_calls,
+            "elapsed_ms": it.elapsed_ms,
+            "changes": it.changes.as_ref().map(changes),
         }),
         Kind::Notice(it) => json!({
             "type": "notice",
@@ -207,7 +219,22 @@ fn action(action: &Option<Action>) -> Value {
         "subject": it.subject,
         "path": it.path,
         "diff": it.diff,
+        "changes": it.changes.as_ref().map(changes),
+        "lines": (it.first_line > 0).then_some([it.first_line, it.last_line]),
     })
+}
+
+fn changes(changes: &ChangedFiles) -> Value {
+    let files = changes.files.iter().map(|it| {
+        json!({
+            "path": it.path,
+            "kind": word(it.kind().as_str_name()),
+            "added": it.added,
+            "removed": it.removed,
+            "diff": it.diff,
+        })
+    });
+    json!({"files": files.collect::<Value>(), "unlisted": changes.unlisted})
 }
 
 fn usage(usage: &Usage) -> Value {
@@ -219,5 +246,7 @@ fn usage(usage: &Usage) -> Value {
         "read_ms": usage.read_ms,
         "write_ms": usage.write_ms,
         "window": usage.window,
+        "drafted_tokens": usage.drafted_tokens,
+        "accepted_tokens": usage.accepted_tokens,
     })
 }

@@ -268,7 +268,7 @@ impl Follower {
                 self.text += &delta.text;
                 self.reasoning += &delta.reasoning;
             }
-            Item::ToolOutput(_) | Item::Session(_) => {}
+            Item::CallDelta(_) | Item::ToolOutput(_) | Item::Session(_) => {}
         }
         Some(item)
     }

@@ -4,6 +4,7 @@ mod request;
 mod session;
 mod tool_call;
 mod updates;
+mod writing;
 
 use std::{collections::HashMap, path::Path};
 

@@ -64,11 +64,11 @@ impl Relay {
         handle.daemon.options.mode = Some(opened.mode);
         Self {
             id,
+            updates: EditorUpdates::new(&opened.session),
             client: SessionClient::new(handle, opened.session, Replay::After(0)),
             editor,
             warnings: opened.warnings,
             mcp_servers,
-            updates: EditorUpdates::default(),
             last_answer: AnswerEnd::Complete,
             commands: FuturesUnordered::new(),
             commands_cancelled: false,
@@ -149,6 +149,9 @@ impl Relay {
             for update in self.updates.of(&item) {
                 self.send(update)?;
             }
+        }
+        if let Some(list) = updates::changed_files(&item) {
+            self.send(list)?;
         }
         match (kind, ended, &self.client.approval) {
             (Some(Kind::Answer(answer)), ..) => self.last_answer = answer.end(),

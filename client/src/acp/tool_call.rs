@@ -1,5 +1,7 @@
 //! Describes a tool call to an editor.
 
+use std::path::Path;
+
 use agent_client_protocol::v1::schema as acp;
 use mm_proto::v1::Action;
 
@@ -14,22 +16,38 @@ pub fn describe(id: acp::ToolCallId, action: &Action) -> acp::ToolCall {
         _ => acp::ToolKind::Other,
     };
     let title = match kind {
-        acp::ToolKind::Execute => action.subject.clone(),
+        acp::ToolKind::Execute if !action.subject.is_empty() => action.subject.clone(),
         _ => format!("{} {}", action.tool, action.subject),
     };
     let hunks = hunks(&action.diff);
-    let location =
-        acp::ToolCallLocation::new(&action.path).line(hunks.first().map(|hunk| hunk.line));
-    let diffs = hunks.into_iter().map(|hunk| {
-        let old = Some(hunk.old).filter(|old| !old.is_empty());
-        acp::Diff::new(&action.path, hunk.new).old_text(old).into()
-    });
-    acp::ToolCall::new(id, safe::visible(&title))
+    let first_read = Some(action.first_line).filter(|&line| line > 0);
+    let line = hunks.first().map(|hunk| hunk.line).or(first_read);
+    let location = acp::ToolCallLocation::new(&action.path).line(line);
+    acp::ToolCall::new(id, safe::visible(title.trim_end()))
         .kind(kind)
         .locations(Vec::from_iter(
             (!action.path.is_empty()).then_some(location),
         ))
-        .content(diffs.collect())
+        .content(diffs(action.path.as_ref(), hunks))
+}
+
+/// The diffs of what a command changed in `directory`.
+pub fn changes(action: &Action, directory: &Path) -> Vec<acp::ToolCallContent> {
+    let files = action.changes.iter().flat_map(|changes| &changes.files);
+    let diffs = files.flat_map(|file| diffs(&directory.join(&file.path), hunks(&file.diff)));
+    diffs.collect()
+}
+
+pub fn update(id: acp::ToolCallId, fields: acp::ToolCallUpdateFields) -> acp::SessionUpdate {
+    acp::SessionUpdate::ToolCallUpdate(acp::ToolCallUpdate::new(id, fields))
+}
+
+fn diffs(file: &Path, hunks: Vec<Hunk>) -> Vec<acp::ToolCallContent> {
+    let diff = |hunk: Hunk| {
+        let old = Some(hunk.old).filter(|old| !old.is_empty());
+        acp::Diff::new(file, hunk.new).old_text(old).into()
+    };
+    hunks.into_iter().map(diff).collect()
 }
 
 /// Editors want both sides of a change, and draw the diff themselves.

@@ -1,18 +1,21 @@
 //! Turns a session's log into the updates that an editor draws.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::PathBuf};
 
 use agent_client_protocol::v1::schema::{
     self as acp, SessionUpdate, ToolCallStatus, ToolCallUpdateFields,
 };
 use mm_proto::v1::{Action, AnswerEnd, CustomCommand, Event, Session, ToolStatus, event::Kind};
 
-use super::tool_call;
+use super::{
+    tool_call::{self, update},
+    writing::Writing,
+};
 use crate::{
     approval::Approval,
     export::{fenced, quoted},
     item::{Item, extend_output},
-    render::{safe, undo},
+    render::{changes, safe, undo},
     slash::{COMMANDS, Run},
 };
 
@@ -20,6 +23,11 @@ use crate::{
 pub struct EditorUpdates {
     /// The calls that have been announced and have not finished, by the model's id.
     calls: HashMap<String, AnnouncedCall>,
+    writing: Writing,
+    /// The editor's ids for the latest answer's calls, which it saw being written.
+    written: HashMap<String, acp::ToolCallId>,
+    last_event: u64,
+    directory: PathBuf,
     title: String,
     usage: (u32, u32),
 }
@@ -30,6 +38,13 @@ struct AnnouncedCall {
 }
 
 impl EditorUpdates {
+    pub fn new(session: &Session) -> Self {
+        Self {
+            directory: session.directory.clone().into(),
+            ..Self::default()
+        }
+    }
+
     pub fn of(&mut self, item: &Item) -> Vec<SessionUpdate> {
         let mut updates = Vec::new();
         match item {
@@ -42,16 +57,17 @@ impl EditorUpdates {
                     updates.push(message(&delta.text));
                 }
             }
+            Item::CallDelta(delta) => updates.push(self.writing.push(delta, self.last_event)),
             Item::ToolOutput(output) => {
                 if let Some(call) = self.calls.get_mut(&output.call_id) {
-                    extend_output(&mut call.output, output);
+                    extend_output(&mut call.output, &output.text);
                     let fields =
                         ToolCallUpdateFields::new().content(vec![fenced("", &call.output).into()]);
                     updates.push(update(call.id.clone(), fields));
                 }
             }
             Item::Session(session) => self.session(session, &mut updates),
-            Item::Disconnected => {}
+            Item::Disconnected => _ = self.writing.finish(&[], &mut updates),
         }
         updates
     }
@@ -86,14 +102,25 @@ impl EditorUpdates {
     }
 
     fn event(&mut self, event: &Event, updates: &mut Vec<SessionUpdate>) {
+        self.last_event = event.number;
         let Some(kind) = &event.kind else { return };
+        if let Kind::Answer(answer) = kind {
+            let made = (answer.end() != AnswerEnd::Discarded).then_some(&answer.calls[..]);
+            let pairs = self.writing.finish(made.unwrap_or_default(), updates);
+            self.written = HashMap::from_iter(pairs);
+        }
         let mut announce = |action: &Option<Action>| {
             let action = action.clone().unwrap_or_default();
             let call = self.calls.entry(action.call_id.clone()).or_insert_with(|| {
                 // Models use the same ids again, but editors need one for each call of a session.
-                let id = acp::ToolCallId::new(format!("call-{}", event.number));
+                let fresh = acp::ToolCallId::new(format!("call-{}", event.number));
+                let written = self.written.remove(&action.call_id);
+                let id = written.clone().unwrap_or(fresh);
                 let (call, output) = (tool_call::describe(id.clone(), &action), String::new());
-                updates.push(SessionUpdate::ToolCall(call));
+                updates.push(match written {
+                    Some(_) => SessionUpdate::ToolCallUpdate(call.into()),
+                    None => SessionUpdate::ToolCall(call),
+                });
                 AnnouncedCall { id, output }
             });
             (call.id.clone(), action)
@@ -117,7 +144,8 @@ impl EditorUpdates {
             Kind::ToolFinished(it) => {
                 let (id, action) = announce(&it.action);
                 self.calls.remove(&action.call_id);
-                let mut content = tool_call::describe(id.clone(), &action).content;
+                let described = tool_call::describe(id.clone(), &action);
+                let mut content = described.content;
                 let status = match it.status() {
                     ToolStatus::Ok => ToolCallStatus::Completed,
                     _ => ToolCallStatus::Failed,
@@ -125,8 +153,9 @@ impl EditorUpdates {
                 if content.is_empty() || it.status() != ToolStatus::Ok {
                     content = vec![fenced("", &it.output).into()];
                 }
+                content.extend(tool_call::changes(&action, &self.directory));
                 let fields = ToolCallUpdateFields::new().status(status).content(content);
-                update(id, fields)
+                update(id, fields.locations(described.locations))
             }
             Kind::TurnEnded(it) if !it.message.is_empty() => aside(&it.message),
             Kind::Notice(it) => aside(&it.text),
@@ -176,6 +205,15 @@ pub fn commands(custom: &[CustomCommand]) -> SessionUpdate {
     SessionUpdate::AvailableCommandsUpdate(acp::AvailableCommandsUpdate::new(all))
 }
 
+/// The files that a turn changed, if `item` is the end of one that did.
+pub fn changed_files(item: &Item) -> Option<SessionUpdate> {
+    let (_, Kind::TurnEnded(ended)) = item.event()? else {
+        return None;
+    };
+    let list = fenced("", &changes::text(ended.changes.as_ref()?));
+    Some(message(&format!("\n\n{list}\n")))
+}
+
 pub fn message(text: &str) -> SessionUpdate {
     SessionUpdate::AgentMessageChunk(chunk(text))
 }
@@ -187,8 +225,4 @@ pub fn aside(text: &str) -> SessionUpdate {
 
 fn chunk(text: &str) -> acp::ContentChunk {
     acp::ContentChunk::new(text.into())
-}
-
-fn update(id: acp::ToolCallId, fields: ToolCallUpdateFields) -> SessionUpdate {
-    SessionUpdate::ToolCallUpdate(acp::ToolCallUpdate::new(id, fields))
 }

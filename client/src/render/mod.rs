@@ -2,6 +2,7 @@
 //!
 //! Only `printer` writes anywhere; the rest returns lines or strings.
 
+pub mod changes;
 pub mod diff;
 mod highlight;
 pub mod layout;
@@ -18,6 +19,7 @@ pub mod tool;
 pub mod transcript;
 pub mod undo;
 pub mod usage;
+mod writing;
 
 pub use self::{
     printer::{Output, Printer, ink, print},

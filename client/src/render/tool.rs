@@ -3,7 +3,7 @@
 use mm_proto::v1::{Action, ApprovalAnswered, ApprovalAsked, Decision, ToolFinished, ToolStatus};
 
 use super::{
-    diff,
+    changes, diff,
     layout::{self, Break, Margin},
     safe,
     style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
@@ -62,13 +62,31 @@ impl Frame {
         let action = asked.action.clone().unwrap_or_default();
         let mut lines = self.unfolded().heading(&action);
         lines.extend(diff::numbered(&action.diff, self.columns));
+        self.with_reason(lines, asked)
+    }
+
+    /// For a call that asks after it has begun. Its heading is on screen, unless that was folded.
+    pub fn further_approval(self, asked: &ApprovalAsked, output: &str) -> Vec<Line> {
+        let action = asked.action.clone().unwrap_or_default();
+        let mut lines = self.output(output);
+        match self.heading(&action) == self.unfolded().heading(&action) {
+            true => lines.extend(self.with_reason(Vec::new(), asked)),
+            false => lines.extend(self.approval(asked)),
+        }
+        lines
+    }
+
+    fn with_reason(self, mut lines: Vec<Line>, asked: &ApprovalAsked) -> Vec<Line> {
         let mut text = match safe::visible(&asked.reason).as_str() {
             "" => "needs approval".to_owned(),
             reason => format!("needs approval: {reason}"),
         };
         // Padding could push the part that matters off the screen.
         if lines.len() > GLANCE_LINES {
-            text += &format!(" ({} above)", plural(lines.len(), "row"));
+            let file = asked.action.iter().find(|it| !it.path.is_empty());
+            let file = file.map(|it| format!("{} {}, ", it.tool, it.subject));
+            let file = safe::visible(&file.unwrap_or_default());
+            text += &format!(" ({file}{} above)", plural(lines.len(), "row"));
         }
         lines.extend(Margin::hanging("  ? ", WARNING).text(&text, PLAIN, self.columns));
         lines
@@ -93,6 +111,14 @@ impl Frame {
     /// What came of a call. `approved` says that its diff or its denial is on screen already.
     pub fn result(self, finished: &ToolFinished, approved: bool) -> Vec<Line> {
         let action = finished.action.clone().unwrap_or_default();
+        let mut lines = self.outcome(finished, &action, approved);
+        if let Some(changed) = &action.changes {
+            lines.extend(self.fold(changes::diffs(changed, self.columns), DIFF_LINES));
+        }
+        lines
+    }
+
+    fn outcome(self, finished: &ToolFinished, action: &Action, approved: bool) -> Vec<Line> {
         let output = &finished.output;
         let failure = match finished.status() {
             ToolStatus::Denied if approved => return Vec::new(),
@@ -102,6 +128,11 @@ impl Frame {
             ToolStatus::Ok | ToolStatus::Unspecified => {
                 return if !action.diff.is_empty() && !approved {
                     self.fold(diff::numbered(&action.diff, self.columns), DIFF_LINES)
+                } else if action.first_line > 0 && !self.whole {
+                    self.output(&match (action.first_line, action.last_line) {
+                        (first, last) if first == last => format!("line {first}"),
+                        (first, last) => format!("lines {first}-{last}"),
+                    })
                 } else if action.tool == "read" && !self.whole && output.lines().nth(1).is_some() {
                     self.output(&plural(output.lines().count(), "line"))
                 } else {

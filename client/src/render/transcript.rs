@@ -8,6 +8,7 @@ use mm_proto::v1::{
 };
 
 use super::{
+    changes,
     layout::{self, Break, Margin},
     safe,
     stream::{Piece, Stream, Voice},
@@ -15,6 +16,7 @@ use super::{
     tool::Frame,
     undo,
     usage::{Tally, count, plural},
+    writing::Writing,
 };
 use crate::{
     home,
@@ -45,6 +47,7 @@ pub struct Transcript {
     /// What folding has left out of the latest turn.
     hidden: Vec<Hidden>,
     stream: Option<Stream>,
+    writing: Option<Writing>,
     call: Option<OpenCall>,
     tally: Tally,
     model: Option<String>,
@@ -62,7 +65,7 @@ impl Transcript {
     pub fn restart(&mut self) {
         self.end_stream();
         self.hidden.clear();
-        (self.call, self.model, self.tally) = Default::default();
+        (self.writing, self.call, self.model, self.tally) = Default::default();
     }
 
     /// Takes the next item.
@@ -73,12 +76,20 @@ impl Transcript {
                 self.write(Voice::Other, &delta.reasoning);
                 self.write(Voice::Answer, &delta.text);
             }
+            Item::CallDelta(delta) => {
+                if self.writing.is_none() {
+                    self.end_stream();
+                }
+                self.writing.get_or_insert_default().push(delta);
+            }
             Item::ToolOutput(more) => {
                 if let Some(OpenCall { output, .. }) = &mut self.call {
-                    extend_output(output, more);
+                    extend_output(output, &more.text);
                 }
             }
-            Item::Session(_) | Item::Disconnected => {}
+            // The daemon sends the call's end again if it is still being written.
+            Item::Disconnected => self.writing = None,
+            Item::Session(_) => {}
         }
     }
 
@@ -93,6 +104,11 @@ impl Transcript {
 
     /// The rest, which may still change, and whose it is.
     pub fn live(&self) -> (Voice, Vec<Line>) {
+        if let Some(writing) = &self.writing {
+            let gap = self.begun.then(Line::default).into_iter();
+            let rows = gap.chain(writing.rows(self.frame.columns));
+            return (Voice::Other, rows.collect());
+        }
         match (&self.stream, &self.call) {
             (Some(stream), _) => (stream.voice, stream.tail(self.fold_reasoning)),
             (None, Some(call)) => (Voice::Other, self.frame.live_output(&call.output)),
@@ -178,13 +194,18 @@ impl Transcript {
             }
             Kind::Answer(answer) => {
                 self.end_stream();
+                self.writing = None;
                 answer.usage.iter().for_each(|usage| self.tally.add(usage));
                 if answer.end() == AnswerEnd::Discarded && !answer.text.is_empty() {
                     self.say("The model will not see the text above again.");
                 }
             }
             Kind::ApprovalAsked(asked) => {
-                self.block(frame.approval(asked));
+                let id = asked.action.as_ref().map(|it| &it.call_id);
+                match self.call.take().filter(|call| Some(&call.id) == id) {
+                    Some(begun) => self.lines(frame.further_approval(asked, &begun.output)),
+                    None => self.block(frame.approval(asked)),
+                }
                 self.call = asked.action.as_ref().map(|it| OpenCall::new(it, true));
             }
             Kind::ApprovalAnswered(answered) => self.lines(frame.decision(answered)),
@@ -195,6 +216,7 @@ impl Transcript {
                 finished.action.iter().for_each(|action| self.open(action));
                 let asked = self.call.take().is_some_and(|call| call.asked);
                 self.lines(frame.result(finished, asked));
+                self.tally.outdate_share();
                 if self.fold_reasoning {
                     self.hidden.push(Hidden::Result(finished.clone()));
                 }
@@ -219,6 +241,9 @@ impl Transcript {
     fn write(&mut self, voice: Voice, text: &str) {
         if text.is_empty() {
             return;
+        }
+        if !text.trim().is_empty() {
+            self.writing = None;
         }
         if self.stream.as_ref().is_some_and(|it| it.voice != voice) {
             self.end_stream();
@@ -254,12 +279,15 @@ impl Transcript {
             Outcome::Failed | Outcome::Refused => (Severity::Error, "Failed."),
         };
         self.end_stream();
-        self.call = None;
+        (self.writing, self.call) = (None, None);
         match (&*ended.message, fallback) {
             ("", "") => {}
             ("", message) | (message, _) => self.notice(severity, message),
         }
-        let parts = mem::take(&mut self.tally).parts();
+        if let Some(changed) = &ended.changes {
+            self.block(changes::list(changed, self.frame.columns, self.frame.whole));
+        }
+        let parts = mem::take(&mut self.tally).parts(ended.elapsed_ms);
         if !parts.is_empty() {
             self.block(layout::list(&parts, QUIET, self.frame.columns));
         }

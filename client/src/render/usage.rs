@@ -9,6 +9,8 @@ pub struct Tally {
     read: Option<u64>,
     cached: Option<u64>,
     written: u64,
+    drafted: u64,
+    accepted: u64,
     reading: Speed,
     writing: Speed,
     /// The share of the window that is in use after the latest call.
@@ -45,8 +47,10 @@ impl Tally {
         let written = usage.completion_tokens();
         self.written += u64::from(written);
         self.writing.add(written, usage.write_ms);
+        self.drafted += u64::from(usage.drafted_tokens());
+        self.accepted += u64::from(usage.accepted_tokens());
         let Some(prompt) = usage.prompt_tokens else {
-            return;
+            return self.outdate_share();
         };
         let read = prompt.saturating_sub(usage.cached_tokens());
         *self.read.get_or_insert(0) += u64::from(read);
@@ -57,8 +61,13 @@ impl Tally {
         self.filled = share(prompt.saturating_add(written), usage.window());
     }
 
-    /// Such as `read 12 at 480/s`, `3,100 cached`, `wrote 85 at 31/s` and `20% of 16k`.
-    pub fn parts(&self) -> Vec<String> {
+    /// The prompt has grown since the server last counted it.
+    pub fn outdate_share(&mut self) {
+        self.filled = None;
+    }
+
+    /// Such as `read 12 at 480/s`, `3,100 cached`, `wrote 85 at 31/s`, `20% of 16k` and `took 3.1s`.
+    pub fn parts(&self, elapsed_ms: Option<u64>) -> Vec<String> {
         let mut parts = Vec::new();
         match (self.read, self.cached) {
             (Some(read), Some(cached)) => {
@@ -72,7 +81,15 @@ impl Tally {
             let (written, speed) = (count(self.written), self.writing.words());
             parts.push(format!("wrote {written}{speed}"));
         }
+        if let Some(kept) = (self.accepted * 100).checked_div(self.drafted) {
+            parts.push(format!("drafted {}, kept {kept}%", count(self.drafted)));
+        }
         parts.extend(self.filled.clone());
+        let worth_a_line = |&ms: &u64| ms >= 1000 || !parts.is_empty();
+        parts.extend(elapsed_ms.filter(worth_a_line).map(|ms| match ms {
+            ..10_000 => format!("took {}.{}s", ms / 1000, ms % 1000 / 100),
+            _ => format!("took {}", duration(ms / 1000)),
+        }));
         parts
     }
 }
@@ -139,6 +156,7 @@ mod tests {
             read_ms: Some(25.0),
             write_ms: Some(10_000.0),
             window: Some(16_384),
+            ..Usage::default()
         };
         let bare = Usage {
             prompt_tokens: Some(50),
@@ -158,7 +176,7 @@ mod tests {
         ] {
             let mut tally = Tally::default();
             calls.iter().for_each(|usage| tally.add(usage));
-            assert_eq!(tally.parts().join("|"), expected);
+            assert_eq!(tally.parts(None).join("|"), expected);
         }
     }
 }

@@ -161,6 +161,7 @@ impl ResumingStream {
                 self.cursor.pass_delta(&delta);
                 Item::Delta(delta)
             }
+            follow_response::Item::CallDelta(delta) => Item::CallDelta(delta),
             follow_response::Item::ToolOutput(output) => Item::ToolOutput(output),
             follow_response::Item::Session(session) => {
                 // Unlike its name, a session's id survives a rename.

@@ -1,6 +1,6 @@
 //! Puts checkpoints around each call that may write, and logs what it changed.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Instant};
 
 use super::session_agent::Agent;
 use crate::{
@@ -8,9 +8,14 @@ use crate::{
     core::{
         error::Result,
         event::{Event, Severity},
+        summary::{ChangedFiles, TurnSummary},
+        turns::Source,
     },
     project::Coverage,
 };
+
+/// How much of a command's changes the log keeps as diffs.
+const DIFF_BYTES: usize = 64 << 10;
 
 impl Agent {
     /// Call it once `ToolStarted` is logged. The inner error says why the call must not run.
@@ -65,6 +70,46 @@ impl Agent {
         self.log_change(uncovered)?;
         let mut warnings = warnings.into_iter();
         warnings.try_for_each(|warning| log.notice(Severity::Warning, warning))
+    }
+
+    /// What the call with this `ToolStarted` event changed, once that is recorded.
+    pub(super) async fn changes_of_call(
+        &self,
+        call: u64,
+        environment: &Environment,
+    ) -> Option<ChangedFiles> {
+        let latest = self.log().step_to_undo()?.sources.pop();
+        let own = latest.filter(|it| matches!(it, Source::Record(number) if *number == call))?;
+        self.changed_files(vec![own], DIFF_BYTES, environment).await
+    }
+
+    pub(super) async fn summary_of_turn(
+        &self,
+        turn: u64,
+        started: Instant,
+        environment: &Environment,
+    ) -> TurnSummary {
+        let changes = match self.log().step_to_undo().filter(|step| step.turn == turn) {
+            Some(step) => self.changed_files(step.sources, 0, environment).await,
+            None => None,
+        };
+        TurnSummary {
+            elapsed_ms: started.elapsed().as_millis() as u64,
+            changes,
+        }
+    }
+
+    /// The list is only for show, so a failure ends no turn.
+    async fn changed_files(
+        &self,
+        sources: Vec<Source>,
+        diff_bytes: usize,
+        environment: &Environment,
+    ) -> Option<ChangedFiles> {
+        let checkpoints = self.workspace().checkpoints();
+        let listed = checkpoints.summary(sources, diff_bytes, environment).await;
+        let report = |error: &anyhow::Error| tracing::warn!(%error, "cannot list changed files");
+        listed.inspect_err(report).ok()?
     }
 
     fn log_change(&self, uncovered: Option<String>) -> Result<()> {

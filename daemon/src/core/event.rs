@@ -8,8 +8,9 @@ use std::{ops::Not, path::PathBuf, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::core::{
-    chat::{Call, Content, ReasoningField, ToolSpec, Usage},
+    chat::{Call, Content, ReasoningField, ToolSpec, Usage, arguments},
     choice::{Choice, Mode},
+    summary::{ChangedFiles, TurnSummary},
 };
 
 #[derive(Clone, Debug)]
@@ -65,6 +66,9 @@ pub enum Event {
         outcome: Outcome,
         message: String,
         denied_calls: u32,
+        /// `None` if the turn never began, or a crash ended it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        summary: Option<TurnSummary>,
     },
     Notice {
         severity: Severity,
@@ -199,6 +203,12 @@ pub struct Action {
     pub subject: String,
     pub path: Option<PathBuf>,
     pub diff: Option<String>,
+    /// What it was seen to change, if it names no file. Set once it has run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangedFiles>,
+    /// The first and last line that it read, unless that was the whole file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<(u32, u32)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -335,6 +345,7 @@ impl Action {
         Self {
             call_id: call.id.clone(),
             tool: call.name.clone(),
+            subject: arguments::subject(&call.arguments).unwrap_or_default(),
             ..Self::default()
         }
     }

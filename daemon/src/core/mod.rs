@@ -8,4 +8,5 @@ pub mod context;
 pub mod error;
 pub mod event;
 pub mod provider;
+pub mod summary;
 pub mod turns;

@@ -8,6 +8,7 @@ use std::{sync::Arc, vec};
 use tokio::sync::watch;
 
 use super::{
+    call::{CallCursor, CallNews},
     presence::{Live, Status},
     queries::Log,
 };
@@ -33,6 +34,10 @@ pub enum Item {
         text: String,
         reasoning: String,
     },
+    Call {
+        turn: u64,
+        news: CallNews,
+    },
     Output {
         turn: u64,
         call_id: String,
@@ -53,6 +58,7 @@ pub struct Follower {
 #[derive(Default)]
 struct Seen {
     cursor: Cursor,
+    call: CallCursor,
     output: usize,
     status: Option<Arc<Status>>,
 }
@@ -169,10 +175,11 @@ impl Seen {
             self.status = Some(live.status.clone());
             return Some(Item::Status(live.status.clone()));
         }
+        if let Some(news) = self.call.news(&live.call) {
+            return Some(Item::Call { turn, news });
+        }
         let output = &live.output;
-        let mut offset = self.output.saturating_sub(output.skipped);
-        let text = take_new(&output.text, &mut offset);
-        self.output = output.skipped + offset;
+        let text = output.text.take_new(&mut self.output);
         (!text.is_empty()).then(|| Item::Output {
             turn,
             call_id: output.call_id.clone(),

@@ -2,10 +2,12 @@
 //!
 //! Anybody may ask a [`Log`]. Only the session's task has its [`Writer`].
 
+mod call;
 mod follow;
 mod presence;
 mod queries;
 mod state;
+mod tail;
 mod writer;
 
 pub use follow::{Cursor, Follower, Item};

@@ -1,4 +1,4 @@
-//! What is going on in a session now: its status, and the answer and tool output under way.
+//! What is going on in a session now: its status, and the answer, call and output under way.
 //!
 //! It is for display. No decision about a turn depends on it.
 
@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::{call::CallUnderWay, tail::Tail};
 use crate::{
     core::{
+        calls::Glimpse,
         error::Error,
         event::{Event, Question},
     },
     store::{Partial, Row},
 };
 
-/// How much of a running tool's output is kept for followers that fall behind.
-const OUTPUT_BYTES: usize = 32 << 10;
-/// How much of it the model is told if the tool is interrupted.
+/// How much of a tool's output the model is told if the tool is interrupted.
 const INTERRUPTED_BYTES: usize = 512;
 
 pub struct Presence(pub(super) watch::Sender<Live>);
@@ -24,6 +24,7 @@ pub struct Presence(pub(super) watch::Sender<Live>);
 pub(super) struct Live {
     pub status: Arc<Status>,
     pub partial: Partial,
+    pub call: CallUnderWay,
     pub output: Output,
     pub closed: Option<Error>,
 }
@@ -74,9 +75,7 @@ pub enum ActivityKind {
 #[derive(Default)]
 pub(super) struct Output {
     pub call_id: String,
-    /// Bytes that came before `text`.
-    pub skipped: usize,
-    pub text: String,
+    pub text: Tail,
 }
 
 impl Status {
@@ -101,22 +100,6 @@ impl Status {
     }
 }
 
-impl Output {
-    fn end(&self) -> &str {
-        let start = self.text.len().saturating_sub(INTERRUPTED_BYTES);
-        self.text[self.text.ceil_char_boundary(start)..].trim_end()
-    }
-
-    fn push(&mut self, text: &str) {
-        self.text += text;
-        if self.text.len() > 2 * OUTPUT_BYTES {
-            let excess = self.text.ceil_char_boundary(self.text.len() - OUTPUT_BYTES);
-            self.text.drain(..excess);
-            self.skipped += excess;
-        }
-    }
-}
-
 impl Live {
     /// Takes over what the log says.
     fn adopt(&mut self, logged: Status) {
@@ -134,6 +117,7 @@ impl Presence {
         Self(watch::Sender::new(Live {
             status: Arc::new(status),
             partial,
+            call: CallUnderWay::default(),
             output: Output::default(),
             closed: None,
         }))
@@ -142,7 +126,10 @@ impl Presence {
     pub(super) fn show_event(&self, event: &Event, status: Status) {
         self.0.send_modify(|live| {
             match event {
-                Event::Answer(_) => live.partial = Partial::default(),
+                Event::Answer(_) => {
+                    live.partial = Partial::default();
+                    live.call.end();
+                }
                 Event::ToolStarted { action, .. } | Event::ToolFinished { action, .. } => {
                     live.output = Output {
                         call_id: action.call_id.clone(),
@@ -170,7 +157,19 @@ impl Presence {
     }
 
     pub(super) fn end_of_output(&self) -> String {
-        self.0.borrow().output.end().into()
+        let live = self.0.borrow();
+        live.output.text.last(INTERRUPTED_BYTES).trim_end().into()
+    }
+
+    pub fn show_call(&self, glimpses: Vec<Glimpse>) {
+        if !glimpses.is_empty() {
+            let show = |live: &mut Live| glimpses.into_iter().for_each(|it| live.call.take(it));
+            self.0.send_modify(show);
+        }
+    }
+
+    pub(super) fn shows_call(&self) -> bool {
+        self.0.borrow().call.is_shown()
     }
 
     pub fn show_delta(&self, text: &str, reasoning: &str) {
@@ -192,7 +191,7 @@ impl Presence {
     }
 
     pub fn show_output(&self, text: &str) {
-        self.0.send_modify(|live| live.output.push(text));
+        self.0.send_modify(|live| live.output.text.push(text));
     }
 
     /// Shows an activity until the guard is dropped.

@@ -10,6 +10,7 @@ use crate::{
         context::notes,
         error::Result,
         event::{Action, Answer, AnswerEnd, Event, Outcome, Record, Severity, ToolStatus},
+        summary::TurnSummary,
     },
     store::{Row, Store},
 };
@@ -72,7 +73,7 @@ impl Writer {
     /// Logs the text that followers have seen of an answer that will not finish.
     pub fn end_partial_answer(&self, end: AnswerEnd) -> Result<()> {
         let partial = self.presence().partial_answer();
-        if partial.is_empty() {
+        if partial.is_empty() && !self.presence().shows_call() {
             return Ok(());
         }
         let answer = Answer {
@@ -87,6 +88,16 @@ impl Writer {
     /// Ends a turn wherever it stands, so that the history is sendable. A cancel, a shutdown and
     /// the recovery from a crash all come through here.
     pub fn end_turn(&self, turn: u64, outcome: Outcome, message: String) -> Result<()> {
+        self.end_turn_with(turn, outcome, message, None)
+    }
+
+    pub fn end_turn_with(
+        &self,
+        turn: u64,
+        outcome: Outcome,
+        message: String,
+        summary: Option<TurnSummary>,
+    ) -> Result<()> {
         let mut denied_calls = 0;
         if self.running_turn() == Some(turn) {
             self.end_partial_answer(AnswerEnd::Interrupted)?;
@@ -105,6 +116,7 @@ impl Writer {
             outcome,
             message,
             denied_calls,
+            summary,
         };
         self.append_to(turn, ended).map(drop)
     }

@@ -78,6 +78,8 @@ struct Timings {
     predicted_n: Option<i64>,
     prompt_ms: Option<f64>,
     predicted_ms: Option<f64>,
+    draft_n: Option<i64>,
+    draft_n_accepted: Option<i64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -184,6 +186,7 @@ impl Received {
             usage.completion_tokens = known(timings.predicted_n).or(usage.completion_tokens);
             usage.read_ms = timings.prompt_ms;
             usage.write_ms = timings.predicted_ms;
+            usage.drafted = known(timings.draft_n).zip(known(timings.draft_n_accepted));
         }
         if let Some(counts) = counts {
             // No prompt is empty, so a zero comes from a server that does not count.

@@ -28,6 +28,8 @@ pub struct Action {
 pub struct Output {
     pub content: Content,
     pub failed: bool,
+    /// The first and last line of a file that it shows, unless it shows them all.
+    pub lines: Option<(u32, u32)>,
     /// For the user.
     pub warnings: Vec<String>,
     /// If the sandbox seems to have blocked a command: the same command outside it.

@@ -5,7 +5,7 @@ use mm_tests::{
 };
 use serde_json::Value;
 
-use crate::scenario::prose;
+use crate::{scenario::prose, screen::held_write};
 
 struct Editor {
     bridge: Process,
@@ -216,4 +216,30 @@ async fn an_editors_question_that_a_restart_held_runs_unasked() {
 
     assert_eq!(editor.result().await["stopReason"], "end_turn");
     assert_contains!(editor.updates, "Later answer.");
+}
+
+#[tokio::test]
+async fn an_editor_sees_a_call_being_written_and_what_the_turn_changed() {
+    let (fx, gate) = (Fixture::new(), Gate::new());
+    fx.configure("mode: full");
+    let sed = call("bash", json!({"command": "sed -i s/one/1/ a.py"}));
+    fx.server.script([held_write(&gate), sed, text("Done.")]);
+    let mut editor = Editor::open(&fx, json!([])).await;
+
+    editor.prompt("Go").await;
+    let written = loop {
+        let line = editor.bridge.line().await;
+        if line.contains(r"thr\n```") {
+            break serde_json::from_str::<Value>(&line).unwrap()["params"]["update"].take();
+        }
+    };
+    gate.release();
+    editor.result().await;
+
+    assert_eq!(written["title"], "write a.py");
+    let id = written["toolCallId"].to_string();
+    let mut own = editor.updates.lines().filter(|line| line.contains(&id));
+    assert_contains!(own.next_back().unwrap(), "completed");
+    assert_contains!(editor.updates, r#""newText":"1\n"#);
+    assert_contains!(editor.updates, "Changed a.py +3 new");
 }

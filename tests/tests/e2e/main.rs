@@ -27,6 +27,7 @@ mod removal;
 mod resolving;
 mod robustness;
 mod scenario;
+mod screen;
 mod scripted_server;
 mod settings;
 mod sharing;

@@ -97,7 +97,7 @@ async fn the_first_answer_to_an_approval_clears_the_other_prompt() {
     first.press("y");
     first.shows("┃ y\n").await;
     second.enter("\x1b[B");
-    let screen = first.shows("touch two").await;
+    let screen = first.shows("● bash touch two").await;
     assert_contains!(screen, format!("allowed once by {}", second.name()));
     assert_lacks!(screen, "┃ y\n");
     first.enter("n one is enough");

@@ -84,6 +84,7 @@ impl View {
                 }
                 _ => {}
             },
+            Item::CallDelta(_) => self.progress.update(None)?,
             Item::ToolOutput(_) | Item::Session(_) | Item::Disconnected => {}
         }
         Ok(printer.print(item)?)

@@ -218,7 +218,7 @@ impl<'a> Attempt<'a> {
             .presence()
             .show(ActivityKind::RunningTool, false, &self.shown.tool);
         // Logged first: after a crash, a call with this event is marked and never run again.
-        log.append(Event::ToolStarted {
+        let started = log.append(Event::ToolStarted {
             action: self.shown.clone(),
             count: self.actions.calls,
             limit: self.model.settings().max_commands,
@@ -243,6 +243,11 @@ impl<'a> Attempt<'a> {
         if may_write {
             agent.record_changes(&settings.environment).await?;
         }
+        if may_write && self.shown.path.is_none() {
+            let changes = agent.changes_of_call(started, &settings.environment).await;
+            self.shown.changes = changes.or(self.shown.changes.take());
+        }
+        self.shown.lines = output.lines;
         for warning in output.warnings.drain(..) {
             log.notice(Severity::Warning, warning)?;
         }

@@ -6,7 +6,7 @@ use super::server_wait::ServerWait;
 use crate::{
     agent::session_agent::Agent,
     core::{
-        calls::{Gathered, Reader, Repetition},
+        calls::{Gathered, Preview, Reader, Repetition},
         chat::ToolSpec,
         context::{Budget, Conversation},
         error::Error,
@@ -85,6 +85,7 @@ impl<'a> Listener<'a> {
             callable_tools(log, self.question),
             lease.settings().recover_calls,
         );
+        let mut preview = Preview::new(callable_tools(log, self.question));
         let sent = Instant::now();
         let reading = || presence.show(ActivityKind::Reading, false, "");
         let showing = (!wait.is_waiting()).then(reading);
@@ -127,6 +128,7 @@ impl<'a> Listener<'a> {
             if let Some(problem) = problem {
                 return Ok(Heard::Runaway(problem));
             }
+            presence.show_call(preview.advance(&reader.unsorted()));
             first_output.get_or_insert_with(|| {
                 showing.becomes(ActivityKind::Writing);
                 Instant::now()

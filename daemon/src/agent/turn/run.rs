@@ -69,10 +69,11 @@ pub async fn run(
         .toolbox()
         .end_turn(end.outcome == Outcome::Cancelled);
     agent.record_changes(&settings.environment).await?;
+    let summary = (agent.summary_of_turn(number, started, &settings.environment)).await;
     workspace.checkpoints().tidy(&settings.environment);
     tracing::info!(session = log.id(), turn = number, outcome = ?end.outcome, "turn ended");
     notify::turn_ended(log, &settings, &end, started.elapsed());
-    log.end_turn(number, end.outcome, end.message)
+    log.end_turn_with(number, end.outcome, end.message, Some(summary))
 }
 
 /// Puts the question into the conversation and finds the model.

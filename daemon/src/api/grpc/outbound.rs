@@ -7,6 +7,7 @@ use mm_proto::v1::{
     follow_response, {self as pb},
 };
 
+use super::changes::changed_files;
 use crate::{
     api::doctor::Finding,
     core::{
@@ -31,6 +32,15 @@ pub fn item(item: Item) -> pb::FollowResponse {
             turn,
             text,
             reasoning,
+        }),
+        Item::Call { turn, news } => follow_response::Item::CallDelta(pb::CallDelta {
+            turn,
+            index: news.head.index,
+            tool: news.head.tool,
+            path: news.head.path,
+            argument: news.head.argument,
+            text: news.text,
+            line: news.line,
         }),
         Item::Output {
             turn,
@@ -214,10 +224,13 @@ fn kind(event: Event) -> Option<Kind> {
             outcome: end,
             message,
             denied_calls,
+            summary,
         } => Kind::TurnEnded(pb::TurnEnded {
             outcome: outcome(end).into(),
             message,
             denied_calls,
+            elapsed_ms: summary.as_ref().map(|it| it.elapsed_ms),
+            changes: summary.and_then(|it| it.changes).map(changed_files),
         }),
         Event::Notice {
             severity: level,
@@ -271,6 +284,8 @@ fn answer(answer: Answer) -> pb::Answer {
         read_ms: answer.usage.read_ms,
         write_ms: answer.usage.write_ms,
         window: answer.window,
+        drafted_tokens: answer.usage.drafted.map(|it| it.0),
+        accepted_tokens: answer.usage.drafted.map(|it| it.1),
     };
     pb::Answer {
         text: answer.text,
@@ -288,6 +303,9 @@ fn action(action: Action) -> pb::Action {
         subject: action.subject,
         path: action.path.unwrap_or_default().to_string_lossy().into(),
         diff: action.diff.unwrap_or_default(),
+        changes: action.changes.map(changed_files),
+        first_line: action.lines.map_or(0, |it| it.0),
+        last_line: action.lines.map_or(0, |it| it.1),
     }
 }
 

@@ -37,6 +37,11 @@ impl Native {
         }
     }
 
+    /// The latest call, and its place among all.
+    pub fn latest(&self) -> Option<(usize, &Draft)> {
+        Some((self.0.len().checked_sub(1)?, &self.0.last()?.1))
+    }
+
     /// A call without a name cannot be answered, so it is left out.
     pub fn finish(self) -> Vec<Draft> {
         let drafts = self.0.into_iter().map(|(_, draft)| draft);

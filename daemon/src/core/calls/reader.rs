@@ -9,6 +9,7 @@ use super::{
     example::{Code, only_shows},
     markup::{self, Block, CLOSERS, NoCall, OPENERS, after},
     native::{Fragment, Native},
+    preview::Unsorted,
     repair,
 };
 use crate::core::chat::ToolSpec;
@@ -107,6 +108,17 @@ impl Reader {
 
     pub fn fragment(&mut self, fragment: Fragment) {
         self.native.push(fragment);
+    }
+
+    /// For a [`Preview`](super::Preview).
+    pub fn unsorted(&self) -> Unsorted<'_> {
+        let named = self.native.latest().filter(|(_, it)| !it.name.is_empty());
+        let (start, tool, text) = match (named, &self.state) {
+            (Some((place, call)), _) => (place, Some(&*call.name), &*call.arguments),
+            (None, State::Calls { from, .. }) => (*from, None, &self.written[*from..]),
+            (None, _) => (self.at, None, &self.written[self.at..]),
+        };
+        Unsorted { start, tool, text }
     }
 
     /// `cut` says that a limit ended the answer. A call without an id of its own gets `id_prefix`.

@@ -59,6 +59,14 @@ impl Arguments {
     }
 }
 
+/// What a call is about, going by its arguments' names alone.
+pub fn subject(json: &str) -> Option<String> {
+    let Arguments(given) = serde_json::from_str(json).ok()?;
+    let named = |name| given.iter().find(|(written, _)| means(written, name));
+    let (_, value) = ["command", "pattern", "path"].into_iter().find_map(named)?;
+    string(value)
+}
+
 pub fn string(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).ok()
 }

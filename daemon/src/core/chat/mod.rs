@@ -83,6 +83,9 @@ pub struct Usage {
     pub completion_tokens: Option<u32>,
     pub read_ms: Option<f64>,
     pub write_ms: Option<f64>,
+    /// The tokens that speculative decoding guessed, and how many of them were right.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drafted: Option<(u32, u32)>,
 }
 
 impl Usage {

@@ -122,6 +122,7 @@ impl Log {
             outcome,
             message: String::new(),
             denied_calls: 0,
+            summary: None,
         })
     }
 

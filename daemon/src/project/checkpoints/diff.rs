@@ -1,13 +1,11 @@
 //! Shows recorded changes as a diff.
 
-use std::collections::BTreeMap;
-
 use anyhow::ensure;
 use bstr::ByteSlice;
 
 use super::{
     git::Git,
-    state::{Name, Record, State},
+    state::{self, Name, Record, State},
 };
 use crate::config::secrets;
 
@@ -16,11 +14,7 @@ const MAX_PATCH_BYTES: usize = 48 << 20;
 
 /// A unified diff for people, or a patch with every byte.
 pub fn diff(git: &Git, records: &[Record], as_patch: bool) -> anyhow::Result<Vec<u8>> {
-    let mut files = BTreeMap::new();
-    for change in records.iter().flat_map(|record| &record.changes) {
-        let ends = (&change.before, &change.after);
-        files.entry(&change.name).or_insert(ends).1 = &change.after;
-    }
+    let mut files = state::net_changes(records);
     // A diff is often piped to a model. A patch cannot reach outside the project.
     files.retain(|name, _| {
         !(secrets::has_secret_name(name.as_path()) || as_patch && name.as_path().is_absolute())

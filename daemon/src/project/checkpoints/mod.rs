@@ -10,6 +10,7 @@ mod restore;
 mod reverse;
 mod snapshot;
 mod state;
+mod summary;
 mod survey;
 mod vault;
 
@@ -34,6 +35,7 @@ use crate::{
     config::Environment,
     core::{
         event::Undone,
+        summary::ChangedFiles,
         turns::{Source, StartedCall, Step},
     },
     files::path,
@@ -148,6 +150,22 @@ impl Checkpoints {
                 &records,
                 as_patch,
             )
+        })
+        .await
+    }
+
+    /// The files that `sources` changed, with diffs of `diff_bytes` in all.
+    pub async fn summary(
+        &self,
+        sources: Vec<Source>,
+        diff_bytes: usize,
+        environment: &Environment,
+    ) -> anyhow::Result<Option<ChangedFiles>> {
+        self.with(environment, move |recorder| {
+            let records = reverse::records(recorder, &sources)?;
+            let camera = &recorder.vault.camera;
+            let (objects, project) = (&camera.objects, &camera.project);
+            Ok(summary::summary(&records, objects, project, diff_bytes))
         })
         .await
     }

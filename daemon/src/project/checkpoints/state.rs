@@ -160,6 +160,16 @@ impl Record {
     }
 }
 
+/// Each file's state before the first record that changed it, and after the last.
+pub fn net_changes(records: &[Record]) -> BTreeMap<&Name, (&State, &State)> {
+    let mut files = BTreeMap::new();
+    for change in records.iter().flat_map(|record| &record.changes) {
+        let ends = (&change.before, &change.after);
+        files.entry(&change.name).or_insert(ends).1 = &change.after;
+    }
+    files
+}
+
 /// What a snapshot says of a file.
 pub fn state_in(snapshot: &Snapshot, name: &Name) -> State {
     snapshot

@@ -135,8 +135,17 @@ impl Reading {
         }
         let text = start.strip_prefix(BOM).unwrap_or(&start);
         let (page, lines) = self.page(text.chain(BufReader::new(file)), room)?;
+        let last = match lines.end == ALL_LINES.end {
+            true => lines.start + page.lines().count() - 1,
+            false => lines.start.max(lines.end - 1),
+        };
+        let is_part = lines.start > 1 || lines.end != ALL_LINES.end;
+        let shown = is_part.then_some((lines.start as u32, last as u32));
         context.session.seen.record(&self.path, &start, lines);
-        Ok(page.into())
+        Ok(Output {
+            lines: shown,
+            ..page.into()
+        })
     }
 
     /// Whole lines with Unix endings and a note on how to go on, and the numbers of those lines.

@@ -42,7 +42,7 @@ async fn json_has_a_usage_for_each_call_and_ends_in_a_result() {
     let lines = output.json_lines();
     let types = lines.iter().map(|line| line["type"].as_str().unwrap());
     let types: Vec<_> = types
-        .filter(|it| !["progress", "delta", "configured"].contains(it))
+        .filter(|it| !["progress", "delta", "call_delta", "configured"].contains(it))
         .collect();
     assert_eq!(
         types.join(" "),
