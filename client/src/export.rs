@@ -72,6 +72,7 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
         Kind::Queued(_)
         | Kind::ApprovalAsked(_)
         | Kind::ApprovalAnswered(_)
+        | Kind::ModeChanged(_)
         | Kind::ToolStarted(_) => Vec::new(),
     }
 }

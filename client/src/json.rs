@@ -172,6 +172,11 @@ fn body(kind: &Kind) -> Value {
             "elapsed_ms": it.elapsed_ms,
             "changes": it.changes.as_ref().map(changes),
         }),
+        Kind::ModeChanged(it) => json!({
+            "type": "mode_changed",
+            "mode": word(it.mode().as_str_name()),
+            "client": it.client_name,
+        }),
         Kind::Notice(it) => json!({
             "type": "notice",
             "severity": word(it.severity().as_str_name()),

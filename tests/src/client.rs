@@ -183,6 +183,16 @@ impl Session {
         self.rpc().approve(request).await.map(drop)
     }
 
+    pub async fn set_mode(&self, mode: v1::Mode) -> bool {
+        let request = v1::SetModeRequest {
+            session: self.id.clone(),
+            mode: mode.into(),
+            client_name: self.client.caller.name.clone(),
+        };
+        let response = self.rpc().set_mode(request).await;
+        response.expect("SetMode").into_inner().changed
+    }
+
     /// Zero means the running turn. False if there was nothing to stop.
     pub async fn cancel(&self, turn: u64) -> bool {
         let session = self.id.clone();

@@ -104,7 +104,7 @@ impl Relay {
                 update = self.client.next() => self.relay(update?)?,
                 request = requests.recv() => match request {
                     Some(EditorRequest::Prompt(blocks, reply)) => self.prompt(blocks, *reply).await?,
-                    Some(EditorRequest::SetMode(mode)) => self.client.handle.daemon.options.mode = Some(mode),
+                    Some(EditorRequest::SetMode(mode)) => self.set_mode(mode).await?,
                     Some(EditorRequest::Cancel) if self.client.own.is_empty() => {
                         self.commands_cancelled = true;
                         let _ = self.client.handle.cancel(0).await;
@@ -116,6 +116,16 @@ impl Relay {
                 Some((reply, shown)) = self.commands.next() => self.finish_command(reply, shown)?,
             }
         }
+    }
+
+    async fn set_mode(&mut self, mode: ModeArg) -> Result<()> {
+        self.client.handle.daemon.options.mode = Some(mode);
+        if (self.client.session.turn != 0 || !self.client.own.is_empty())
+            && let Err(error) = self.client.handle.set_mode(mode).await
+        {
+            self.send(updates::aside(&explain(error)))?;
+        }
+        Ok(())
     }
 
     async fn greet(&mut self) -> Result<()> {
@@ -208,6 +218,7 @@ impl Relay {
         match shown {
             Ok(Shown::Nothing) => {}
             Ok(Shown::Text(text)) => self.send(updates::message(text))?,
+            Ok(Shown::Verbatim(text)) => self.send(updates::message(&fenced("", &text)))?,
             Ok(Shown::Diff(diff)) => self.send(updates::message(&fenced("diff", &diff)))?,
             Err(_) if self.commands_cancelled => {
                 return respond(reply, Ok(acp::StopReason::Cancelled));

@@ -15,7 +15,7 @@ use crate::{
     approval::Approval,
     export::{fenced, quoted},
     item::{Item, extend_output},
-    render::{changes, safe, undo},
+    render::{changes, mode, safe, undo},
     slash::{COMMANDS, Run},
 };
 
@@ -158,6 +158,7 @@ impl EditorUpdates {
                 update(id, fields.locations(described.locations))
             }
             Kind::TurnEnded(it) if !it.message.is_empty() => aside(&it.message),
+            Kind::ModeChanged(it) => aside(&mode::changed(it)),
             Kind::Notice(it) => aside(&it.text),
             Kind::Compacted(it) if !it.background => aside(&format!(
                 "Compacted from {} to {} tokens.",

@@ -85,6 +85,19 @@ pub enum Command {
         /// What to tell the model
         reason: Vec<String>,
     },
+    /// Change the mode of a session's running turn
+    Mode {
+        /// What runs without asking
+        #[arg(value_name = "MODE", ignore_case = true)]
+        to: ModeArg,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// List the rules that let calls run without asking in this directory, or revoke some
+    Permissions {
+        #[command(subcommand)]
+        command: Option<PermissionsCommand>,
+    },
     /// Summarise a session's older history now
     Compact {
         #[command(flatten)]
@@ -202,6 +215,16 @@ pub struct Pending {
 }
 
 #[derive(Debug, Subcommand)]
+pub enum PermissionsCommand {
+    /// Take back rules that approvals have added
+    Revoke {
+        /// A rule, its number in the list, or `all`
+        #[arg(required = true, value_name = "RULE")]
+        rules: Vec<String>,
+    },
+}
+
+#[derive(Debug, Subcommand)]
 pub enum ModelsCommand {
     /// Download a model for the built-in engine
     Pull {
@@ -270,7 +293,7 @@ pub fn definition() -> clap::Command {
         let name = command.get_name().to_owned();
         let takes_target = command.get_groups().any(|group| group.get_id() == "Target");
         let uses = |flag: &str| match flag {
-            "session" | "latest" => takes_target || name == "ask",
+            "session" | "latest" => takes_target || matches!(&*name, "ask" | "permissions"),
             "model" if name == "setup" => true,
             "profile" | "provider" | "model" | "base_url" => {
                 matches!(&*name, "ask" | "acp" | "doctor" | "models")

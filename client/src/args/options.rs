@@ -61,6 +61,8 @@ pub enum ModeArg {
     Auto,
     /// Everything
     Full,
+    /// Reading only; nothing may change, and the model answers with a plan
+    Plan,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -71,12 +73,7 @@ pub enum Think {
 
 impl Options {
     pub fn overrides(&self) -> Overrides {
-        let mode = match self.mode {
-            None => Mode::Unspecified,
-            Some(ModeArg::Ask) => Mode::Ask,
-            Some(ModeArg::Auto) => Mode::Auto,
-            Some(ModeArg::Full) => Mode::Full,
-        };
+        let mode = self.mode.map(Mode::from).unwrap_or_default();
         Overrides {
             profile: self.profile.clone().unwrap_or_default(),
             provider: self.provider.clone().unwrap_or_default(),
@@ -116,12 +113,24 @@ impl ModeArg {
     }
 }
 
+impl From<ModeArg> for Mode {
+    fn from(mode: ModeArg) -> Self {
+        match mode {
+            ModeArg::Ask => Self::Ask,
+            ModeArg::Auto => Self::Auto,
+            ModeArg::Full => Self::Full,
+            ModeArg::Plan => Self::Plan,
+        }
+    }
+}
+
 impl From<Mode> for ModeArg {
     fn from(mode: Mode) -> Self {
         match mode {
             Mode::Ask | Mode::Unspecified => Self::Ask,
             Mode::Auto => Self::Auto,
             Mode::Full => Self::Full,
+            Mode::Plan => Self::Plan,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The state behind the interactive prompt, with no terminal in it.
 
 pub mod mentions;
+mod mode;
 mod pending;
 mod seen;
 mod state;

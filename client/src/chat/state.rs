@@ -64,6 +64,8 @@ pub struct Chat {
     pub mode: ModeArg,
     /// Whether `mode` is on screen. Questions then run in it, whatever the settings say by then.
     pub shows_mode: bool,
+    /// How often the user has changed `mode`.
+    pub(super) mode_changes: u32,
     pub seen: Seen,
     pub transcript: Transcript,
     pub custom_commands: Vec<CustomCommand>,
@@ -86,6 +88,7 @@ impl Chat {
             attended,
             mode: opened.mode,
             shows_mode: false,
+            mode_changes: 0,
             seen: Seen::default(),
             transcript: Transcript::default(),
             custom_commands: Vec::new(),
@@ -132,10 +135,6 @@ impl Chat {
 
     pub fn options(&mut self) -> &mut Options {
         &mut self.client.handle.daemon.options
-    }
-
-    pub fn set_mode(&mut self, mode: ModeArg) {
-        (self.mode, self.options().mode) = (mode, Some(mode));
     }
 
     pub fn is_running(&self) -> bool {
@@ -238,6 +237,7 @@ impl Chat {
         if let Some((event, kind)) = item.event() {
             if let (Kind::TurnEnded(end), Some(question)) = (kind, ended) {
                 self.failed |= is_failure(end.outcome());
+                self.offer_work(end.outcome());
                 if matches!(end.outcome(), Outcome::Refused | Outcome::Withdrawn) {
                     self.effects.push(Effect::GiveBack(question));
                 }
@@ -348,13 +348,17 @@ impl Chat {
         busy
     }
 
-    /// Stops a turn or withdraws it from the queue. Zero is the one that runs.
-    pub fn cancel(&mut self, turn: u64) {
-        let lane = match self.pending.is_asking() {
+    /// For a call that must not overtake a question on its way to the daemon.
+    pub(super) fn lane_after_questions(&self) -> Lane {
+        match self.pending.is_asking() {
             true => Lane::Question,
             false => Lane::Urgent,
-        };
-        self.call(lane, async move |session| {
+        }
+    }
+
+    /// Stops a turn or withdraws it from the queue. Zero is the one that runs.
+    pub fn cancel(&mut self, turn: u64) {
+        self.call(self.lane_after_questions(), async move |session| {
             session.cancel(turn).await.map(|_| then(|_| ()))
         });
     }

@@ -9,6 +9,7 @@ mod first_run;
 mod generate;
 mod lists;
 mod manage;
+mod permissions;
 mod setup;
 mod transcript;
 mod turns;
@@ -54,6 +55,8 @@ pub async fn run(mut args: Args) -> Result<Exit> {
             Some(ModelsCommand::Rm { name }) => context().await?.remove_model(name).await,
         },
         Command::Engine(command) => context().await?.engine(command).await,
+        Command::Mode { to, target } => context().await?.set_mode(target, to).await,
+        Command::Permissions { command } => context().await?.permissions(command).await,
         Command::Trust => context().await?.trust().await,
         Command::Show(target) => context().await?.show(target).await,
         Command::Watch(target) => context().await?.watch(target).await,

@@ -5,7 +5,6 @@ use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
 use super::state::Prompt;
 use crate::{
-    args::ModeArg,
     chat::{Effect, then},
     daemon::explain,
     render::{
@@ -86,11 +85,7 @@ impl Prompt {
                 completion.inspect(|completion| self.editor.replace_word(&completion.text));
                 self.edited();
             }
-            // Full mode is never a key press away.
-            (_, KeyCode::BackTab) => self.chat.set_mode(match self.chat.mode {
-                ModeArg::Ask => ModeArg::Auto,
-                _ => ModeArg::Ask,
-            }),
+            (_, KeyCode::BackTab) => self.chat.cycle_mode(),
             (_, KeyCode::Esc) if completion.is_some() || chosen.is_some() => {}
             (_, KeyCode::Esc) => _ = self.chat.interrupt(),
             (ALT, KeyCode::Up) => match self.chat.client.last_queued() {

@@ -1,7 +1,7 @@
 //! The rows around the editor: what the session is doing, its queue, an approval, the status line.
 
 use jiff::Timestamp;
-use mm_proto::v1::{Activity, ActivityKind, Decision};
+use mm_proto::v1::{Activity, ActivityKind, Decision, Mode};
 
 use crate::{
     approval::Approval,
@@ -136,7 +136,7 @@ pub fn approval(approval: &Approval, chosen: Option<Decision>, columns: usize) -
             Decision::Once => ("y", "allow once".to_owned()),
             Decision::Session => ("s", approval.for_session().unwrap_or_default()),
             Decision::Always => ("a", approval.always().unwrap_or_default()),
-            Decision::Deny | Decision::Unspecified => {
+            Decision::Deny | Decision::Withdrawn | Decision::Unspecified => {
                 ("n", "deny, with a reason if you add one".to_owned())
             }
         };
@@ -159,12 +159,16 @@ pub fn line(chat: &Chat, columns: usize) -> Line {
         ModeArg::Ask => QUIET,
         ModeArg::Auto => ACCENT,
         ModeArg::Full => BAD,
+        ModeArg::Plan => WARNING,
     };
     let mut rest = vec![
         Span::styled(" · ", QUIET),
         Span::styled(chat.mode.name(), style),
     ];
+    let turn_mode = ModeArg::from(session.turn_mode());
+    let differs = session.turn_mode() != Mode::Unspecified && turn_mode != chat.mode;
     let facts = [
+        differs.then(|| format!("this turn: {}", turn_mode.name())),
         share(session.context_tokens, session.window)
             .filter(|_| session.context_tokens > 0)
             .map(|share| match share.split_once(' ') {

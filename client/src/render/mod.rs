@@ -9,6 +9,7 @@ pub mod layout;
 mod markdown;
 mod markdown_line;
 pub mod menu;
+pub mod mode;
 pub mod paint;
 mod printer;
 pub mod safe;

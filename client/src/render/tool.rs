@@ -96,6 +96,7 @@ impl Frame {
         let (mark, verb) = match answered.decision() {
             Decision::Once => ("  ✓ ", "allowed once"),
             Decision::Session => ("  ✓ ", "allowed for this session"),
+            Decision::Withdrawn => return Vec::new(),
             Decision::Always => ("  ✓ ", "always allowed"),
             Decision::Deny | Decision::Unspecified => ("  ✗ ", "denied"),
         };

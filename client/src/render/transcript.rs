@@ -10,7 +10,7 @@ use mm_proto::v1::{
 use super::{
     changes,
     layout::{self, Break, Margin},
-    safe,
+    mode, safe,
     stream::{Piece, Stream, Voice},
     style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
     tool::Frame,
@@ -222,6 +222,12 @@ impl Transcript {
                 }
             }
             Kind::TurnEnded(ended) => self.turn_ended(ended),
+            Kind::ModeChanged(changed) => {
+                // A call that waited for approval is judged anew, and gets its heading again.
+                self.call
+                    .take_if(|call| call.asked && call.output.is_empty());
+                self.say(&mode::changed(changed));
+            }
             Kind::Notice(notice) => self.notice(notice.severity(), &notice.text),
             Kind::Compacted(compacted) => self.compacted(compacted),
             Kind::CommandRan(ran) => {

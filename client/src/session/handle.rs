@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use mm_proto::v1::{self as pb, Attachment, Caller, Decision, Event, Session, Undone};
 
 use super::follow::{Follower, Replay};
-use crate::{daemon::Daemon, history, item::Item};
+use crate::{args::ModeArg, daemon::Daemon, history, item::Item};
 
 #[derive(Clone)]
 pub struct SessionHandle {
@@ -25,7 +25,7 @@ impl SessionHandle {
     }
 
     /// The fields that most requests begin with.
-    fn address(&self) -> (String, Option<Caller>) {
+    pub(super) fn address(&self) -> (String, Option<Caller>) {
         (self.id.clone(), self.daemon.caller())
     }
 
@@ -88,6 +88,17 @@ impl SessionHandle {
             client_name: self.daemon.name().into(),
         };
         self.daemon.rpc().approve(request).await?;
+        Ok(())
+    }
+
+    /// Changes the mode of the running turn, and of this client's queued questions.
+    pub async fn set_mode(&self, mode: ModeArg) -> Result<()> {
+        let request = pb::SetModeRequest {
+            session: self.id.clone(),
+            mode: pb::Mode::from(mode).into(),
+            client_name: self.daemon.name().into(),
+        };
+        self.daemon.rpc().set_mode(request).await?;
         Ok(())
     }
 

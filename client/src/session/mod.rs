@@ -4,6 +4,7 @@ mod client;
 mod follow;
 mod handle;
 pub mod open;
+pub mod rules;
 
 pub use self::{
     client::{Connection, SessionCall, SessionClient, Update},

@@ -1,6 +1,7 @@
 //! `/commands` and `!command`. Each slash command is a row in `table.rs`.
 
 mod model;
+mod permissions;
 mod questions;
 mod reports;
 mod session;

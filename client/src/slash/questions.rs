@@ -15,7 +15,7 @@ use crate::{
 pub fn mode(chat: &mut Chat, name: &str) -> Result<()> {
     let set = |chat: &mut Chat, mode: ModeArg| {
         chat.set_mode(mode);
-        chat.say(&format!("Your next questions run in {} mode.", mode.name()));
+        chat.say(&format!("Your questions now run in {} mode.", mode.name()));
     };
     if name.is_empty() {
         let choices = ModeArg::value_variants().iter().map(|&mode| {
@@ -25,8 +25,24 @@ pub fn mode(chat: &mut Chat, name: &str) -> Result<()> {
         chat.offer("What runs without asking?", choices);
     } else {
         let mode = ModeArg::from_str(name, true).ok();
-        set(chat, mode.context("The modes are ask, auto and full.")?);
+        set(
+            chat,
+            mode.context("The modes are ask, auto, full and plan.")?,
+        );
     }
+    Ok(())
+}
+
+pub fn go(chat: &mut Chat, name: &str) -> Result<()> {
+    ensure!(chat.seen.last_answer.is_some(), "There is no plan yet.");
+    let mode = match (name, chat.mode) {
+        ("", ModeArg::Plan) => Some(ModeArg::Ask),
+        ("", current) => Some(current),
+        _ => ModeArg::from_str(name, true).ok(),
+    };
+    let mode = mode.filter(|&mode| mode != ModeArg::Plan);
+    chat.set_mode(mode.context("Usage: /go [ask|auto|full]")?);
+    chat.ask("Carry out the plan.", false);
     Ok(())
 }
 

@@ -20,7 +20,7 @@ const KEYS: &[(&str, &str)] = &[
     ("alt+↑", "Take back your last queued question"),
     ("ctrl+g", "Edit the draft in $EDITOR"),
     ("ctrl+o", "Unfold or fold reasoning and output"),
-    ("shift+tab", "Switch between ask and auto mode"),
+    ("shift+tab", "Go through ask, auto and plan mode"),
     ("esc", "Stop the turn"),
     ("ctrl+c", "Stop the turn, or clear the draft"),
     ("ctrl+d", "Leave; a running turn goes on"),

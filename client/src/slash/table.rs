@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{model, questions, reports, session};
+use super::{model, permissions, questions, reports, session};
 use crate::{
     chat::{Chat, Effect, Lane, then},
     daemon::explain,
@@ -31,6 +31,8 @@ pub enum Run {
 pub enum Shown {
     Nothing,
     Text(&'static str),
+    /// Text that is not Markdown, such as a list of rules.
+    Verbatim(String),
     Diff(String),
 }
 
@@ -39,6 +41,9 @@ pub const COMMANDS: &[SlashCommand] = &[
     row("help", "", "List commands and keys", AtPrompt(help)),
     row("model", "[NAME]", "Switch to another model or profile", AtPrompt(model::choose)),
     row("mode", "[MODE]", "Choose what runs without asking", AtPrompt(questions::mode)),
+    row("go", "[MODE]", "Leave plan mode and carry out the plan", AtPrompt(questions::go)),
+    row("permissions", "[revoke N]", "List rules, or revoke one",
+        Anywhere("Listing rules", |session, words| permissions::run(session, words).map_ok(Shown::Verbatim).boxed())),
     row("think", "[on|off]", "Turn the model's reasoning on or off", AtPrompt(questions::think)),
     row("new", "[NAME]", "Start a new session", AtPrompt(session::new)),
     row("resume", "[NAME]", "Open another session", AtPrompt(session::resume)),
@@ -145,6 +150,7 @@ fn start(chat: &mut Chat, label: String, call: SessionCall<Shown>, argument: &st
         then(|chat| match shown {
             Shown::Nothing => {}
             Shown::Text(text) => chat.say(text),
+            Shown::Verbatim(text) => chat.say(&text),
             Shown::Diff(text) => chat.transcript.block(diff::lines(&text)),
         })
     });

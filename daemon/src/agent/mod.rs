@@ -5,6 +5,7 @@ pub mod compaction;
 mod facts;
 mod history;
 pub mod idle;
+mod rules;
 mod services;
 mod session_agent;
 mod setup;

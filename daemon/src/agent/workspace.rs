@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::services::{Services, parse_rules};
 use crate::{
@@ -17,7 +16,6 @@ use crate::{
     log::Log,
     models::{Cached, Model, Origin, Unresolved},
     project::Checkpoints,
-    store::Memo,
     tools::{Scope, Toolbox},
 };
 
@@ -28,14 +26,6 @@ pub struct Workspace {
     checkpoints: Checkpoints,
     editors_mcp_servers: Mutex<BTreeMap<String, McpServer>>,
     warnings_given: Mutex<Vec<String>>,
-}
-
-/// The rules that "always" has added for one directory.
-#[derive(Default, Serialize, Deserialize)]
-struct Allowed(Vec<String>);
-
-impl Memo for Allowed {
-    const KIND: &'static str = "allowed";
 }
 
 impl Workspace {
@@ -135,7 +125,7 @@ impl Workspace {
     }
 
     pub fn scope(&self, settings: &Settings, budget: Budget) -> Result<Scope> {
-        let mut rules = self.allowed()?.0;
+        let mut rules = self.services.project_rules(self.log.directory())?;
         rules.extend(self.log.granted_rules());
         rules.extend_from_slice(&settings.allow);
         let mut mcp = self.editors_mcp_servers.lock().clone();
@@ -148,7 +138,7 @@ impl Workspace {
         }
         Ok(Scope {
             environment: settings.tool_environment(),
-            mode: settings.mode,
+            mode: self.log.running_mode().unwrap_or(settings.mode),
             allow: parse_rules(&rules).map_err(Error::Blocked)?,
             sandbox: settings.sandbox.clone(),
             mcp,
@@ -161,16 +151,8 @@ impl Workspace {
     }
 
     pub fn allow_always(&self, rules: &[String]) -> Result<()> {
-        let mut allowed = self.allowed()?;
-        allowed.0.retain(|rule| !rules.contains(rule));
-        allowed.0.extend_from_slice(rules);
-        let directory = self.log.directory().to_string_lossy();
-        self.services.store.remember(&directory, &allowed)
-    }
-
-    fn allowed(&self) -> Result<Allowed> {
-        let directory = self.log.directory().to_string_lossy();
-        Ok(self.services.store.recall(&directory)?.unwrap_or_default())
+        self.services
+            .change_project_rules(self.log.directory(), rules, rules)
     }
 }
 

@@ -265,7 +265,7 @@ mod tests {
             ("```yaml\nmode: full\n```", "line 1 has a Markdown fence"),
             ("context_window: 32k", "such as 32768"),
             ("modle: x", "unknown field `modle`"),
-            ("mode: yolo", "ask, auto or full"),
+            ("mode: yolo", "ask, auto, full or plan"),
             ("watchdog: 5", "such as 30s"),
             ("watchdog: soon", "watchdog"),
             ("think: maybe", "true or false"),

@@ -51,6 +51,8 @@ impl Choice {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
+    /// Reading only. Nothing may change, whatever the rules say.
+    Plan,
     /// Reading and searching inside the project.
     #[default]
     Ask,
@@ -63,6 +65,7 @@ pub enum Mode {
 impl Mode {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Plan => "plan",
             Self::Ask => "ask",
             Self::Auto => "auto",
             Self::Full => "full",
@@ -74,9 +77,9 @@ impl FromStr for Mode {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut modes = [Self::Ask, Self::Auto, Self::Full].into_iter();
+        let mut modes = [Self::Plan, Self::Ask, Self::Auto, Self::Full].into_iter();
         let mode = modes.find(|mode| mode.name().eq_ignore_ascii_case(text.trim()));
-        mode.ok_or_else(|| format!("unknown mode {text:?}: use ask, auto or full"))
+        mode.ok_or_else(|| format!("unknown mode {text:?}: use ask, auto, full or plan"))
     }
 }
 

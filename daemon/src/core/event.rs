@@ -41,6 +41,18 @@ pub enum Event {
         approval: u64,
         verdict: Verdict,
     },
+    /// Rules of "for this session" hold no longer.
+    Revoked(Vec<String>),
+    /// For the running turn, and the questions that this client has queued.
+    ModeChanged {
+        mode: Mode,
+        client: String,
+    },
+    /// The model hears of that, at the turn's next step.
+    ModeTold {
+        mode: Mode,
+        note: String,
+    },
     ToolStarted {
         action: Action,
         count: u32,
@@ -225,6 +237,8 @@ pub enum Decision {
     Session,
     Always,
     Deny,
+    /// The mode changed before anybody answered.
+    Withdrawn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use super::{call::CallUnderWay, tail::Tail};
 use crate::{
     core::{
         calls::Glimpse,
+        choice::Mode,
         error::Error,
         event::{Event, Question},
     },
@@ -33,6 +34,7 @@ pub(super) struct Live {
 pub struct Status {
     pub row: Row,
     pub turn: Option<u64>,
+    pub turn_mode: Option<Mode>,
     /// The session's task has a job, if only idle work that waits.
     pub working: bool,
     pub activity: Option<Activity>,
@@ -84,6 +86,7 @@ impl Status {
         Self {
             row,
             turn: None,
+            turn_mode: None,
             working: false,
             activity: None,
             clients: Vec::new(),

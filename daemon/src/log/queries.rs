@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     core::{
-        choice::Choice,
+        choice::{Choice, Mode},
         context::{Conversation, Gauge},
         error::{Error, Result},
-        event::{Question, Setup, Verdict},
+        event::{Event, Question, Setup, Verdict},
         turns::{Source, StartedCall, Step},
     },
     store::{Row, Store},
@@ -125,6 +125,16 @@ impl Log {
 
     pub fn running_turn(&self) -> Option<u64> {
         self.state.borrow().turns.running_turn()
+    }
+
+    pub fn running_mode(&self) -> Option<Mode> {
+        self.state.borrow().turns.running_mode()
+    }
+
+    /// The event that tells the model of a change of the running turn's mode, if it has not heard.
+    pub fn mode_news(&self) -> Option<Event> {
+        let state = self.state.borrow();
+        state.conversation.mode_news(state.turns.running_mode()?)
     }
 
     pub fn finished_turns(&self) -> usize {

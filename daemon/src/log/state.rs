@@ -49,6 +49,7 @@ impl State {
         });
         Status {
             turn: self.turns.running_turn(),
+            turn_mode: self.turns.running_mode(),
             queue: queue.collect(),
             approval: self.turns.waiting_approval(),
             tokens: self.conversation.tokens(),

@@ -128,10 +128,10 @@ impl Session {
     }
 
     /// Has the task change the log, beside whatever job it runs.
-    pub(super) async fn write(
+    pub(super) async fn write<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Writer) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
+        change: impl FnOnce(&Writer) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         self.call(|task| change(task.agent().log())).await
     }
 

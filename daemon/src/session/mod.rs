@@ -3,6 +3,7 @@
 mod handle;
 mod maintenance;
 mod opening;
+mod permissions;
 mod question;
 mod registry;
 mod task;

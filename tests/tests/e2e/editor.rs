@@ -138,6 +138,27 @@ async fn an_editor_approves_a_change_and_takes_it_back_with_the_prompts_commands
 }
 
 #[tokio::test]
+async fn an_editors_change_of_mode_acts_on_the_call_that_waits() {
+    let fx = Fixture::new();
+    fx.configure("allow: ['read(/usr/**)']");
+    let write = call("write", json!({"path": "made", "content": ""}));
+    fx.server.script([write, text("A plan.")]);
+    let mut editor = Editor::open(&fx, json!([])).await;
+    editor.prompt("Make it").await;
+    let asked = editor.next().await;
+    assert_contains!(asked.to_string(), "Allow edit(**) for this session");
+
+    let params = json!({"sessionId": editor.session, "modeId": "plan"});
+    editor.call("session/set_mode", params).await;
+
+    assert_eq!(editor.result().await["stopReason"], "end_turn");
+    assert!(!fx.exists("made"));
+    editor.prompt("/permissions").await;
+    editor.result().await;
+    assert_contains!(editor.updates, "settings  read(/usr/**)");
+}
+
+#[tokio::test]
 async fn a_cancel_ends_the_editors_turn_and_a_load_replays_it() {
     let fx = Fixture::new();
     let gate = Gate::new();

@@ -21,7 +21,7 @@ async fn commands_that_report() {
         ("/context", "system prompt"),
         ("/think", "think off"),
         ("/mode full", " · full · "),
-        ("/mode loose", "The modes are ask, auto and full."),
+        ("/mode loose", "The modes are ask, auto, full and plan."),
         ("/nonsense", "There is no command /nonsense."),
         ("/withdraw", "The queue is empty."),
         ("/export", "Saved as work.md."),

@@ -15,6 +15,7 @@ use crate::{
     core::{
         calls::{self, Gathered},
         chat::Content,
+        choice::Mode,
         context::notes,
         error::Result,
         event::{self, Decision, Event, Outcome, Question, Severity, ToolStatus, Verdict},
@@ -45,6 +46,12 @@ struct Attempt<'a> {
     reservation: &'a mut Option<Reservation>,
     /// Filled in once the call is understood.
     shown: event::Action,
+}
+
+enum Ruling {
+    Allowed,
+    Denied(String),
+    ModeChanged,
 }
 
 impl<'a> Actions<'a> {
@@ -112,14 +119,21 @@ impl<'a> Attempt<'a> {
             let reason = notes::denied("tools are off for this turn");
             return Ok((ToolStatus::Denied, reason.into()));
         }
-        let scope = self.actions.agent.workspace().scope_of(self.model)?;
-        let action = match self.prepare(gathered, &scope).await {
-            Ok(action) => action,
-            Err(problem) => return Ok((ToolStatus::Failed, problem.into())),
+        let (action, scope) = loop {
+            let scope = self.actions.agent.workspace().scope_of(self.model)?;
+            let action = match self.prepare(gathered, &scope).await {
+                Ok(action) => action,
+                Err(problem) => return Ok((ToolStatus::Failed, problem.into())),
+            };
+            match self.ruling(&action, scope.mode).await? {
+                Ruling::Allowed => break (action, scope),
+                Ruling::Denied(reason) => {
+                    return Ok((ToolStatus::Denied, notes::denied(&reason).into()));
+                }
+                // The mode also decides how a call runs, so it is prepared again.
+                Ruling::ModeChanged => {}
+            }
         };
-        if let Some(reason) = self.objection(&action).await? {
-            return Ok((ToolStatus::Denied, notes::denied(&reason).into()));
-        }
         let mut output = self.perform(action, &scope).await?;
         if let Some(outside) = output.outside.take().filter(|_| self.actions.can_approve) {
             match self.objection(&outside).await? {
@@ -163,10 +177,29 @@ impl<'a> Attempt<'a> {
         Ok(action)
     }
 
-    /// Why the action must not run, unless it may.
+    /// Why the action that a call goes on with must not run, unless it may.
     async fn objection(&mut self, action: &Action) -> Result<Option<String>> {
-        let Some(Approval { reason, rules }) = &action.approval else {
-            return Ok(None);
+        loop {
+            let mode = self.log().running_mode().unwrap_or_default();
+            match self.ruling(action, mode).await? {
+                Ruling::Allowed => return Ok(None),
+                Ruling::Denied(reason) => return Ok(Some(reason)),
+                Ruling::ModeChanged => {}
+            }
+        }
+    }
+
+    /// Judges the action in this mode, and asks the user if it needs that.
+    async fn ruling(&mut self, action: &Action, mode: Mode) -> Result<Ruling> {
+        if self.log().running_mode().is_some_and(|now| now != mode) {
+            return Ok(Ruling::ModeChanged);
+        }
+        if mode == Mode::Plan && action.may_write {
+            return Ok(Ruling::Denied(notes::PLANNING.into()));
+        }
+        let approval = action.approval.as_ref().filter(|_| mode != Mode::Full);
+        let Some(Approval { reason, rules }) = approval else {
+            return Ok(Ruling::Allowed);
         };
         if !self.actions.can_approve {
             let advice = format!(
@@ -174,7 +207,7 @@ impl<'a> Attempt<'a> {
                 self.shown.tool
             );
             self.log().notice(Severity::Warning, advice)?;
-            return Ok(Some(CANNOT_APPROVE.into()));
+            return Ok(Ruling::Denied(CANNOT_APPROVE.into()));
         }
         // Nobody may be there to answer, so others get the server meanwhile.
         *self.reservation = None;
@@ -189,7 +222,11 @@ impl<'a> Attempt<'a> {
         if verdict.decision == Decision::Always {
             self.actions.agent.workspace().allow_always(&rules)?;
         }
-        Ok((verdict.decision == Decision::Deny).then_some(verdict.reason))
+        Ok(match verdict.decision {
+            Decision::Once | Decision::Session | Decision::Always => Ruling::Allowed,
+            Decision::Deny => Ruling::Denied(verdict.reason),
+            Decision::Withdrawn => Ruling::ModeChanged,
+        })
     }
 
     async fn verdict(&self, approval: u64) -> Result<Verdict> {

@@ -43,6 +43,9 @@ pub async fn run(
         let mut replies = Replies::new(agent, model, question);
         let mut actions = Actions::new(agent, question, asker.can_approve);
         loop {
+            if let Some(news) = log.mode_news() {
+                log.append(news)?;
+            }
             take_steering(log, number, &settings)?;
             match replies.next().await? {
                 None => {}
@@ -114,7 +117,7 @@ fn take_steering(log: &Writer, turn: u64, settings: &Settings) -> Result<()> {
             log.append(Event::Asked(Asked {
                 queued,
                 label: question.label.clone(),
-                mode: settings.mode,
+                mode: log.running_mode().unwrap_or(settings.mode),
                 preface: notes::STEERING.into(),
                 facts: None,
             }))?;

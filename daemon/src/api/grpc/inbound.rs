@@ -35,12 +35,7 @@ impl From<Option<pb::Caller>> for Caller {
         Self {
             name: client_name(&caller.name),
             environment: environment.with_umask(caller.umask),
-            mode: match overrides.mode() {
-                pb::Mode::Unspecified => None,
-                pb::Mode::Ask => Some(Mode::Ask),
-                pb::Mode::Auto => Some(Mode::Auto),
-                pb::Mode::Full => Some(Mode::Full),
-            },
+            mode: mode(overrides.mode()),
             choice: Choice {
                 profile: text(overrides.profile),
                 provider: text(overrides.provider),
@@ -68,6 +63,16 @@ impl Caller {
             Ok(_) => Err(invalid("not a directory")),
             Err(error) => Err(invalid(&error.to_string())),
         }
+    }
+}
+
+pub fn mode(mode: pb::Mode) -> Option<Mode> {
+    match mode {
+        pb::Mode::Unspecified => None,
+        pb::Mode::Plan => Some(Mode::Plan),
+        pb::Mode::Ask => Some(Mode::Ask),
+        pb::Mode::Auto => Some(Mode::Auto),
+        pb::Mode::Full => Some(Mode::Full),
     }
 }
 
@@ -106,6 +111,11 @@ pub fn attachment(attachment: pb::Attachment) -> (String, Attachment) {
 pub fn verdict(request: pb::ApproveRequest) -> Result<Verdict> {
     let decision = match request.decision() {
         pb::Decision::Unspecified => return Err(Error::Invalid("the decision is missing".into())),
+        pb::Decision::Withdrawn => {
+            return Err(Error::Invalid(
+                "only the daemon withdraws an approval".into(),
+            ));
+        }
         pb::Decision::Once => Decision::Once,
         pb::Decision::Session => Decision::Session,
         pb::Decision::Always => Decision::Always,

@@ -4,6 +4,7 @@ mod changes;
 mod engine;
 mod inbound;
 mod outbound;
+mod rules;
 mod service;
 
 use std::sync::Arc;

@@ -84,6 +84,7 @@ pub fn session(status: Arc<Status>) -> pb::Session {
         last_event: row.digest.last_event,
         state: state.into(),
         turn: status.turn.unwrap_or(0),
+        turn_mode: status.turn_mode.map(mode).unwrap_or_default().into(),
         activity: status.activity.as_ref().map(activity),
         clients: status.clients,
         queue: queue.collect(),
@@ -117,6 +118,7 @@ pub fn finding(finding: Finding) -> pb::DiagnoseResponse {
 
 pub fn mode(mode: Mode) -> pb::Mode {
     match mode {
+        Mode::Plan => pb::Mode::Plan,
         Mode::Ask => pb::Mode::Ask,
         Mode::Auto => pb::Mode::Auto,
         Mode::Full => pb::Mode::Full,
@@ -165,6 +167,8 @@ fn kind(event: Event) -> Option<Kind> {
     Some(match event {
         Event::Chose(_)
         | Event::Nudged(_)
+        | Event::ModeTold { .. }
+        | Event::Revoked(_)
         | Event::ImagesLeftOut(_)
         | Event::Saved(_)
         | Event::Changed { .. }
@@ -183,6 +187,10 @@ fn kind(event: Event) -> Option<Kind> {
             question: Some(question(asked.label)),
             queued: asked.queued,
             mode: mode(asked.mode).into(),
+        }),
+        Event::ModeChanged { mode: now, client } => Kind::ModeChanged(pb::ModeChanged {
+            mode: mode(now).into(),
+            client_name: client,
         }),
         Event::Answer(written) => Kind::Answer(answer(written)),
         Event::ApprovalAsked {
@@ -334,6 +342,7 @@ fn decision(decision: Decision) -> pb::Decision {
         Decision::Session => pb::Decision::Session,
         Decision::Always => pb::Decision::Always,
         Decision::Deny => pb::Decision::Deny,
+        Decision::Withdrawn => pb::Decision::Withdrawn,
     }
 }
 

@@ -18,6 +18,7 @@ use super::{
     Api,
     inbound::{self, Caller, number, text},
     outbound,
+    rules::Rules,
 };
 use crate::{
     agent::{Services, idle, parse_rules, turn::Asker},
@@ -263,6 +264,36 @@ impl AgentService for Api {
             .run_command(caller.name, &caller.environment, request.command)
             .await?;
         reply(pb::RunCommandResponse {})
+    }
+
+    async fn set_mode(&self, request: Request<pb::SetModeRequest>) -> Reply<pb::SetModeResponse> {
+        let request = request.into_inner();
+        let missing = || Error::Invalid("the mode is missing".into());
+        let mode = inbound::mode(request.mode()).ok_or_else(missing)?;
+        let session = self.sessions.open(&request.session)?;
+        let changed = session
+            .set_mode(mode, inbound::client_name(&request.client_name))
+            .await?;
+        reply(pb::SetModeResponse { changed })
+    }
+
+    async fn list_rules(
+        &self,
+        request: Request<pb::ListRulesRequest>,
+    ) -> Reply<pb::ListRulesResponse> {
+        let request = request.into_inner();
+        let rules = Rules::of(&self.sessions, request.session, request.caller.into())?.list()?;
+        reply(pb::ListRulesResponse { rules })
+    }
+
+    async fn revoke_rules(
+        &self,
+        request: Request<pb::RevokeRulesRequest>,
+    ) -> Reply<pb::RevokeRulesResponse> {
+        let request = request.into_inner();
+        let rules = Rules::of(&self.sessions, request.session, request.caller.into())?;
+        rules.revoke(request.rules).await?;
+        reply(pb::RevokeRulesResponse {})
     }
 
     async fn preread(&self, request: Request<pb::PrereadRequest>) -> Reply<pb::PrereadResponse> {

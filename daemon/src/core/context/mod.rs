@@ -8,6 +8,7 @@ mod entry;
 mod gauge;
 mod images;
 mod memory;
+mod mode;
 pub mod notes;
 mod plan;
 mod prompt;
@@ -74,6 +75,7 @@ struct Told {
 impl Conversation {
     pub fn apply(&mut self, record: &Record) {
         let &Record { number, turn, .. } = record;
+        self.track_plan(record);
         match &record.event {
             Event::Chose(_) => self.setup = None,
             Event::Configured(setup) => self.configure(setup.clone()),
@@ -95,6 +97,10 @@ impl Conversation {
                 self.push(number, turn, Kind::Result, message);
             }
             Event::Nudged(note) => self.add_aside(number, turn, note.clone().into()),
+            Event::ModeTold { mode, note } => {
+                self.told.facts.iter_mut().for_each(|it| it.mode = *mode);
+                self.add_aside(number, turn, note.clone().into());
+            }
             Event::TurnEnded { outcome, .. } => self.end_turn(turn, *outcome),
             Event::Compacted(compacted) => self.rewrite(&compacted.rewrite),
             Event::ImagesLeftOut(images) => self.leave_out(images),
@@ -108,6 +114,8 @@ impl Conversation {
             | Event::Saved(_)
             | Event::Changed { .. }
             | Event::Forked
+            | Event::Revoked(_)
+            | Event::ModeChanged { .. }
             | Event::Notice { .. } => {}
         }
     }

@@ -18,6 +18,9 @@ pub const NOT_RUN: &str = "Not run: the turn ended first.";
 
 pub const INTERRUPTED: &str = "Interrupted before it finished. It may have had some effect.";
 
+pub const PLANNING: &str = "this is plan mode, in which nothing may change. Use read, search \
+    and plain commands that only look, such as ls, grep and git log. Put the rest in your plan.";
+
 pub const SHORTENED: &str = "[shortened to save room; call the tool again to see the rest]";
 
 pub const IMAGE_LEFT_OUT: &str =
@@ -59,14 +62,25 @@ pub(super) fn facts(told: Option<&Facts>, now: &Facts) -> Option<String> {
         let _ = writeln!(text, "Date: {}", now.date);
     }
     if told.is_none_or(|told| told.mode != now.mode) {
-        let meaning = match now.mode {
-            Mode::Ask => "the user approves commands and edits",
-            Mode::Auto => "commands run in a sandbox",
-            Mode::Full => "tools run without asking",
-        };
-        let _ = writeln!(text, "Mode: {} ({meaning})", now.mode.name());
+        let _ = writeln!(text, "{}", mode(told.map(|told| told.mode), now.mode));
     }
     (!text.is_empty()).then(|| format!("<note>\n{text}</note>"))
+}
+
+pub(super) fn mode(before: Option<Mode>, now: Mode) -> String {
+    let meaning = match now {
+        Mode::Plan => "nothing may change: look at what you need, then answer with a plan in steps",
+        Mode::Ask => "the user approves commands and edits",
+        Mode::Auto => "commands run in a sandbox",
+        Mode::Full => "tools run without asking",
+    };
+    let handover = match before {
+        Some(Mode::Plan) => {
+            "\nPlanning is over, and you may make changes. Follow your plan, unless the user says otherwise."
+        }
+        _ => "",
+    };
+    format!("Mode: {} ({meaning}){handover}", now.name())
 }
 
 /// `insist` is for a model that has answered with a call.

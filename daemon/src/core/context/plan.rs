@@ -178,6 +178,7 @@ impl Conversation {
         let (task, earlier): (Vec<_>, Vec<_>) = gone.partition(|it| Some(it.turn) == cut_turn);
         let (typed, incomplete) = self.recite(budget, &earlier);
         note += &typed;
+        note += &self.recite_plan(budget, keep_from);
         for (verb, changed) in [("changed", true), ("read", false)] {
             let directory = self.told.facts.as_ref().map(|facts| &facts.directory);
             let files = self.memory.files(changed).map(|path| {

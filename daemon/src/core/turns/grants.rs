@@ -17,6 +17,7 @@ impl Grants {
                 self.rules.retain(|rule| !self.offered.contains(rule));
                 self.rules.append(&mut self.offered);
             }
+            Event::Revoked(revoked) => self.rules.retain(|rule| !revoked.contains(rule)),
             Event::Forked => self.rules.clear(),
             _ => {}
         }

@@ -10,7 +10,7 @@ use grants::Grants;
 
 use crate::core::{
     chat::{Call, Usage},
-    choice::Choice,
+    choice::{Choice, Mode},
     event::{Action, AnswerEnd, Event, Outcome, Question, Record, Setup, ToolStatus, Verdict},
 };
 
@@ -42,6 +42,7 @@ pub struct Running {
     pub turn: u64,
     /// The number of its `Asked` event.
     pub since: u64,
+    pub mode: Mode,
     /// Calls that have no result yet.
     pub open_calls: Vec<Call>,
     /// The first open call, once it has been described.
@@ -60,6 +61,10 @@ impl Turns {
 
     pub fn running_turn(&self) -> Option<u64> {
         self.running.as_ref().map(|running| running.turn)
+    }
+
+    pub fn running_mode(&self) -> Option<Mode> {
+        self.running.as_ref().map(|running| running.mode)
     }
 
     pub fn waiting_approval(&self) -> Option<u64> {
@@ -89,11 +94,13 @@ impl Turns {
                     .extract_if(.., |(queued, _)| *queued == asked.queued);
                 let question = taken.last().map(|(_, question)| question);
                 if asked.queued == turn {
+                    let mode = question.as_ref().and_then(|it| it.mode);
                     self.last_question = question;
                     self.failed = false;
                     self.running = Some(Running {
                         turn,
                         since: number,
+                        mode: mode.unwrap_or(asked.mode),
                         ..Running::default()
                     });
                 }
@@ -109,6 +116,13 @@ impl Turns {
                 }
                 self.failed |=
                     matches!(outcome, Outcome::Failed | Outcome::Limit | Outcome::Refused);
+            }
+            Event::ModeChanged { mode, client } => {
+                let queued = self.queue.iter_mut().map(|(_, question)| question);
+                let own = queued.filter(|question| question.label.asker == *client);
+                for question in own.chain(&mut self.last_question) {
+                    Arc::make_mut(question).mode = Some(*mode);
+                }
             }
             // The keys stay with the original.
             Event::Forked => self.keys.clear(),
@@ -128,6 +142,7 @@ impl Running {
             Event::Answer(answer) if answer.end != AnswerEnd::Discarded => {
                 self.open_calls.clone_from(&answer.calls);
             }
+            Event::ModeChanged { mode, .. } => self.mode = *mode,
             Event::ApprovalAsked { action, .. } => {
                 self.action = Some(action.clone());
                 self.approval = Some(number);

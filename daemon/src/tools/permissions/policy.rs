@@ -60,7 +60,7 @@ fn reason_to_ask(access: Access, path: &Path, context: &CallContext) -> Option<&
         Access::Read if is_inside || is_in_skill(path, context) => return None,
         Access::Read => "it reads outside the project",
         Access::Write if !is_inside => "it writes outside the project",
-        Access::Write if context.scope.mode == Mode::Ask => "it changes a file",
+        Access::Write if context.scope.mode != Mode::Auto => "it changes a file",
         Access::Write if context.private().holds_home => "the project holds your home directory",
         Access::Write => return None,
     })

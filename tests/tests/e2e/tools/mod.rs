@@ -5,6 +5,7 @@ mod bash;
 mod encodings;
 mod files;
 mod mcp;
+mod modes;
 mod project;
 #[cfg(target_os = "linux")]
 mod repositories;
