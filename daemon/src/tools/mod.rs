@@ -19,7 +19,7 @@ use self::{
     capture::Capture,
     context::{CallContext, Target},
     permissions::{
-        policy,
+        looking, policy,
         rule::{Access, Matching},
     },
 };

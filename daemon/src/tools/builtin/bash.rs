@@ -25,7 +25,7 @@ use super::{
 use crate::{
     core::choice::Mode,
     tools::{
-        Action, Approval, CallContext, Capture, Group, Matching, OnOutput, Output, policy,
+        Action, Approval, CallContext, Capture, Group, Matching, OnOutput, Output, looking, policy,
         sandbox::{
             self,
             guarded::{Guard, Layout},
@@ -114,7 +114,7 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
     let id = command.trim().strip_prefix(STOP);
     let is_running = |&id: &i32| (context.session.shared.background).has(&context.session.id, id);
     if let Some(id) = id.and_then(|id| id.parse().ok()).filter(is_running) {
-        return Ok(stop(command, id));
+        return Ok(stop(command, id, context.scope.mode));
     }
     let workdir = arguments.workdir;
     let directory = context.resolve(&workdir)?;
@@ -139,6 +139,15 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
     });
     let seconds = arguments.timeout.filter(|&seconds| seconds > 0);
     let timeout = seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
+    let looking = match arguments.background {
+        true => None,
+        false => looking::admit(&command, &directory, context)?,
+    };
+    let may_write = looking.is_none();
+    let (sandbox, approval) = match looking {
+        Some(looking) => (Ok(looking.layout), looking.approval),
+        None => (sandbox, approval),
+    };
     let command = ShellCommand {
         command,
         directory: (directory != context.project).then_some(directory),
@@ -146,18 +155,22 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
         background: arguments.background,
         sandbox: sandbox.ok(),
     };
-    Ok(command.into_action(approval, context))
+    Ok(Action {
+        may_write,
+        ..command.into_action(approval, context)
+    })
 }
 
 /// Ends the background command whose process group this is.
-fn stop(command: String, id: i32) -> Action {
+fn stop(command: String, id: i32, mode: Mode) -> Action {
     let mut action = Action::new(command, None, move |context, _| {
         Box::pin(async move {
             context.session.shared.background.stop(|it| it == id).await;
             Ok(String::from("Stopped").into())
         })
     });
-    action.may_write = false;
+    // Plan mode stops nothing.
+    action.may_write = mode == Mode::Plan;
     action
 }
 

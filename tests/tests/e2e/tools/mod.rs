@@ -4,6 +4,8 @@ mod arguments;
 mod bash;
 mod encodings;
 mod files;
+#[cfg(target_os = "linux")]
+mod looking;
 mod mcp;
 mod modes;
 mod project;

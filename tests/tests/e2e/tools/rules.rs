@@ -131,18 +131,20 @@ async fn allow_on_the_command_line_lets_nothing_ride_along() {
 #[tokio::test]
 async fn always_holds_for_later_turns() {
     let agent = Agent::new("ask").await;
+    agent.init_git();
+    agent.shell("touch a b");
     let Agent { fx, session } = &agent;
-    (fx.server).script([call("bash", json!({"command": "ls -a"})), text("Done.")]);
+    (fx.server).script([call("bash", json!({"command": "git add a"})), text("Done.")]);
     let mut follower = session.follow().await;
     let turn = session.ask("List.").await;
 
     let (approval, asked) = follower.approval().await;
-    assert_eq!(asked.rules, ["bash(ls *)"]);
+    assert_eq!(asked.rules, ["bash(git add *)"]);
     session.approve(approval, Decision::Always).await.unwrap();
 
     Used(follower.turn(turn).await).ok();
-    agent.bash("ls -l").await.ok();
-    agent.bash("ls; pwd").await.denied();
+    agent.bash("git add b").await.ok();
+    agent.bash("git add b; rm b").await.denied();
 }
 
 #[tokio::test]

@@ -69,7 +69,6 @@ impl Layout {
 
     /// For a command that may only look: it writes nowhere but in `TMPDIR`, and opens no socket.
     /// The error says why this machine or project cannot hold a command to that.
-    #[expect(dead_code, reason = "for commands that only look")]
     pub fn looking(context: &CallContext) -> Result<Self, String> {
         let mut layout = Self::of(context)?;
         sandbox::check_mounts()?;
