@@ -75,6 +75,10 @@ impl<T> SessionClient<T> {
             self.session.clone_from(session);
             self.confirm_held();
         }
+        // Also for an event without a kind, which may be the last that a call wrote.
+        if let Item::Event(event) = &item {
+            self.last_event.send_replace(event.number);
+        }
         let ended = item
             .event()
             .and_then(|(event, kind)| self.track(event, kind));
@@ -82,7 +86,6 @@ impl<T> SessionClient<T> {
     }
 
     fn track(&mut self, event: &Event, kind: &Kind) -> Option<T> {
-        self.last_event.send_replace(event.number);
         match kind {
             // A steering message has joined another turn, and gets no end of its own.
             Kind::Asked(asked) if asked.queued != event.turn => _ = self.own.remove(&asked.queued),

@@ -166,6 +166,7 @@ async fn for_this_session_outlasts_the_daemon_and_reaches_no_other_session() {
     fx.mm(["daemon", "stop"]).await.success();
     fx.mm(["daemon", "start"]).await.success();
     agent.write("b", "").await.ok();
+    fx.server.expect_conversations();
     for other in [
         session.fork("copy", 0).await.unwrap(),
         fx.session("new").await,
