@@ -200,6 +200,10 @@ impl ResumePoint {
             let seen = std::mem::take(offset) as usize;
             whole.get(seen..).unwrap_or_default().to_owned()
         };
+        if answer.reasoning_as_text > 0 && self.0.text_offset > 0 {
+            self.0.text_offset = self.0.text_offset.saturating_sub(answer.reasoning_as_text);
+            self.0.reasoning_offset = answer.reasoning.len() as u64;
+        }
         let delta = Delta {
             turn: event.turn,
             text: rest(&answer.text, &mut self.0.text_offset),

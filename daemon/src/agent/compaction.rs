@@ -309,7 +309,10 @@ async fn write_summary(
                 bytes += text.len();
                 summary += &reader.text(&text).text;
             }
-            Piece::Reasoning(_, text) => bytes += text.len(),
+            Piece::Reasoning(_, text) => {
+                bytes += text.len();
+                reader.reasoning(&text);
+            }
             Piece::Call(_) => return Err(NoSummary::Call),
         }
         if bytes > purpose.budget.answer_bytes() {
@@ -319,7 +322,7 @@ async fn write_summary(
     if warm && !reasoning && lease.settings().think && !lease.probe().exact && read_most(&usage) {
         lease.learn_habit(|habits| habits.switch_rewrites_prefix = true);
     }
-    summary += &reader.finish(false, "").rest.text;
+    let summary = reader.finish(false, "").whole(&summary, "").text;
     let tools = asking.setup().map_or(&[][..], |setup| &setup.tools);
     match summary.trim() {
         text if finish == "tool_calls" || resembles_call(text, tools) => Err(NoSummary::Call),

@@ -184,6 +184,9 @@ pub struct Answer {
     pub reasoning: String,
     /// Set if the server sent reasoning in a field of its own.
     pub reasoning_field: Option<ReasoningField>,
+    /// This many bytes went out live as text, before a closing tag showed them to be the reasoning.
+    #[serde(default)]
+    pub reasoning_as_text: usize,
     /// The content as the model wrote it, where that differs from `text`.
     pub written: Option<String>,
     /// The calls were recovered from `written`.

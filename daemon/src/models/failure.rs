@@ -108,7 +108,10 @@ impl Failure {
         let number = |key: &str, leads: &[&str]| {
             count(&error[key]).or_else(|| leads.iter().find_map(|it| number_after(&words, it)))
         };
-        if error["type"] == "exceed_context_size_error"
+        // Ollama goes on to quote the model, whose words could be any of those below.
+        if words.starts_with("error parsing tool call") {
+            Ok(Self::Broken(message))
+        } else if error["type"] == "exceed_context_size_error"
             || error["code"] == "context_length_exceeded"
             || OVERFLOW.iter().any(|phrase| words.contains(phrase))
         {

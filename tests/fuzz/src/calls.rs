@@ -5,6 +5,9 @@ use std::{collections::HashSet, sync::Arc};
 use mmd::parsers::{Finished, Reader, Shown, ToolSpec, normalise};
 use serde_json::{Map, Value, json};
 
+/// A part of every tag that is taken out of an answer without calls.
+const REASONING: [&str; 6] = ["think", "THINK", "<|", "|>", "steps:", "FINAL"];
+
 pub fn check(input: &[u8]) {
     let answer = String::from_utf8_lossy(input);
     for reader in [new_reader, || new_reader().relaying()] {
@@ -13,7 +16,9 @@ pub fn check(input: &[u8]) {
         assert_eq!(shown_in_pieces, shown);
         assert_eq!(finished_in_pieces.calls, finished.calls);
         assert_eq!(finished.written, answer);
-        if finished.calls.is_empty() && !answer.contains("<think>") {
+        assert_eq!(finished_in_pieces.stall, finished.stall);
+        let has_reasoning = REASONING.iter().any(|tag| answer.contains(tag));
+        if finished.calls.is_empty() && !has_reasoning {
             assert_eq!(shown.text, answer);
         }
         check_sendable(&finished);

@@ -35,5 +35,6 @@ mod stored;
 mod streams;
 mod systemd;
 mod taking_turns;
+mod text_replies;
 mod tools;
 mod turn;

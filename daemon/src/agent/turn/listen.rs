@@ -6,7 +6,7 @@ use super::server_wait::ServerWait;
 use crate::{
     agent::session_agent::Agent,
     core::{
-        calls::{Gathered, Preview, Reader, Repetition},
+        calls::{Gathered, Preview, Reader, Repetition, Shown, Stall},
         chat::ToolSpec,
         context::{Budget, Conversation},
         error::Error,
@@ -18,6 +18,8 @@ use crate::{
 
 pub(super) enum Heard {
     Answer(Box<Answer>, Vec<Gathered>),
+    /// It has no call, and is no answer either.
+    Stalled(Box<Answer>, Stall),
     /// The server's content filter ended it.
     Filtered(Box<Answer>),
     /// The call was dropped, for this reason.
@@ -117,6 +119,7 @@ impl<'a> Listener<'a> {
                 }
                 Piece::Reasoning(field, text) => {
                     reasoning_field = Some(field);
+                    reader.reasoning(&text);
                     presence.show_delta("", &text);
                     guard.check(bytes, &[&text])
                 }
@@ -149,11 +152,12 @@ impl<'a> Listener<'a> {
         let next_event = log.last_event() + 1;
         let finished = reader.finish(cut, &format!("call{next_event}"));
         let shown = presence.partial_answer();
-        let text = shown.text + &finished.rest.text;
+        let Shown { text, reasoning } = finished.whole(&shown.text, &shown.reasoning);
         let answer = Answer {
             written: (finished.written != text).then_some(finished.written),
             text,
-            reasoning: shown.reasoning + &finished.rest.reasoning,
+            reasoning,
+            reasoning_as_text: finished.reasoning_as_text,
             reasoning_field,
             recovered: finished.recovered,
             calls: finished.calls.iter().map(|it| it.call.clone()).collect(),
@@ -166,9 +170,10 @@ impl<'a> Listener<'a> {
                 AnswerEnd::Complete
             },
         };
-        Ok(match filtered {
-            true => Heard::Filtered(Box::new(answer)),
-            false => Heard::Answer(Box::new(answer), finished.calls),
+        Ok(match finished.stall {
+            _ if filtered => Heard::Filtered(Box::new(answer)),
+            Some(stall) => Heard::Stalled(Box::new(answer), stall),
+            None => Heard::Answer(Box::new(answer), finished.calls),
         })
     }
 }

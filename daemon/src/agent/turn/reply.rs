@@ -15,7 +15,7 @@ use crate::{
         session_agent::Agent,
     },
     core::{
-        calls::Gathered,
+        calls::{Gathered, Stall},
         context::notes,
         error::Result,
         event::{AnswerEnd, Event, Outcome, Question, Setup, Severity, ToolStyle},
@@ -35,6 +35,8 @@ pub(super) struct Replies<'a> {
     called: bool,
     /// The model was nudged for its last reply.
     nudged: bool,
+    /// The model has been told in this turn to do what it announced.
+    prompted: bool,
     /// The last reply ran into the end of the window.
     crowded: bool,
 }
@@ -59,6 +61,7 @@ impl<'a> Replies<'a> {
             reservation: None,
             called: false,
             nudged: false,
+            prompted: false,
             crowded: false,
         }
     }
@@ -143,7 +146,7 @@ impl<'a> Replies<'a> {
         if matches!(heard, Ok(_) | Err(Failure::Overflow { .. })) {
             agent.commit(trial)?;
         }
-        if let Ok(Heard::Answer(answer, _)) = &heard {
+        if let Ok(Heard::Answer(answer, _) | Heard::Stalled(answer, _)) = &heard {
             expected.compare(agent.log(), lease, &answer.usage)?;
         }
         Ok(heard)
@@ -195,6 +198,26 @@ impl<'a> Replies<'a> {
             Heard::Runaway(problem) => {
                 log.end_partial_answer(AnswerEnd::Discarded)?;
                 (problem, notes::runaway_reply())
+            }
+            Heard::Stalled(answer, Stall::Unreadable) => {
+                log.append(Event::Answer(answer.discarded()))?;
+                let tools = callable_tools(log, self.question);
+                (
+                    "the model wrote a call that cannot be read",
+                    notes::unreadable_call(&tools),
+                )
+            }
+            Heard::Stalled(answer, Stall::Announces) => {
+                let calls = self.accept(Heard::Answer(answer, Vec::new()), lease)?;
+                if mem::replace(&mut self.prompted, true) {
+                    return Ok(calls);
+                }
+                log.notice(
+                    Severity::Info,
+                    "the model only announced its next step; reminding it",
+                )?;
+                log.append(Event::Nudged(notes::announced_only()))?;
+                return Ok(None);
             }
             Heard::Filtered(answer) => {
                 log.append(Event::Answer(*answer))?;

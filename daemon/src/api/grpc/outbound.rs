@@ -296,6 +296,7 @@ fn answer(answer: Answer) -> pb::Answer {
         accepted_tokens: answer.usage.drafted.map(|it| it.1),
     };
     pb::Answer {
+        reasoning_as_text: answer.reasoning_as_text as u64,
         text: answer.text,
         reasoning: answer.reasoning,
         calls: calls.collect(),

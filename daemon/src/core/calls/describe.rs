@@ -6,6 +6,10 @@ use serde_json::Value;
 
 use crate::core::chat::{Call, ToolSpec};
 
+/// How a model is told to write a call.
+pub const FORM: &str =
+    "<tool_call>\n{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>";
+
 /// The tools and how to call them, for the system prompt.
 pub fn describe_tools(tools: &[ToolSpec]) -> String {
     let mut text = String::from("Tools:\n");
@@ -20,8 +24,7 @@ pub fn describe_tools(tools: &[ToolSpec]) -> String {
         let arguments = arguments.collect::<Vec<_>>().join(", ");
         let _ = writeln!(text, "- {}({arguments}): {}", tool.name, tool.description);
     }
-    text + "To use a tool, end your reply with this and wait for the result:\n\
-        <tool_call>\n{\"name\": \"TOOL\", \"arguments\": {\"ARGUMENT\": \"VALUE\"}}\n</tool_call>"
+    text + "To use a tool, end your reply with this and wait for the result:\n" + FORM
 }
 
 fn describe_schema(schema: &Value) -> String {

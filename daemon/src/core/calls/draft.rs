@@ -29,6 +29,10 @@ impl Draft {
         }
     }
 
+    pub fn is_faulty(&self) -> bool {
+        self.unfinished || repair::object(&self.arguments, true).is_err()
+    }
+
     /// `cut` says that the length limit ended the answer in this call.
     pub fn check(self, id: String, cut: bool, mend: bool) -> Gathered {
         let checked = if cut {

@@ -151,13 +151,13 @@ fn quotes(paragraph: &str) -> bool {
     sentence.ends_with(':') && !seeks && ending.any(|word| QUOTING.contains(word))
 }
 
-fn last_sentence(text: &str) -> &str {
+pub(super) fn last_sentence(text: &str) -> &str {
     let ends = [". ", "! ", "? ", "\n"].iter();
     let starts = ends.filter_map(|end| Some(text.rfind(end)? + end.len()));
     &text[starts.max().unwrap_or(0)..]
 }
 
-fn words(text: &str) -> Vec<&str> {
+pub(super) fn words(text: &str) -> Vec<&str> {
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '\'');
     words.filter(|word| !word.is_empty()).collect()
 }

@@ -1,4 +1,4 @@
-//! Reads one block of calls written as text: Hermes, Qwen XML, Mistral, or bare JSON.
+//! Reads one block of calls written as text, in any of the `FORMATS` or with no tags at all.
 //!
 //! Text may still be arriving. More of it never changes a verdict other than `Unfinished`.
 
@@ -7,99 +7,89 @@ use serde_json::value::RawValue;
 
 use super::{
     draft::Draft,
-    normalise::{offered, typed},
-    repair::{self, Strings},
+    formats::{FORMATS, Format, OPENERS},
+    literal,
+    normalise::offered,
+    pattern::{NoCall, after, first_of, matched},
+    tagged_arguments,
 };
-use crate::core::chat::{
-    ToolSpec,
-    arguments::{Arguments, quoted},
-};
-
-const HERMES: &str = "<tool_call>";
-const FUNCTION: &str = "<function=";
-const MISTRAL: &str = "[TOOL_CALLS]";
-const PARAMETER: &str = "<parameter=";
-const PARAMETER_END: &str = "</parameter>";
-const FUNCTION_END: &str = "</function>";
-const HERMES_END: &str = "</tool_call>";
-
-pub(super) const OPENERS: [&str; 3] = [HERMES, FUNCTION, MISTRAL];
-/// These may follow a block. Models often leave them out, or write one that nothing opened.
-pub(super) const CLOSERS: [&str; 2] = [HERMES_END, FUNCTION_END];
+use crate::core::chat::{ToolSpec, arguments::Arguments};
 
 /// The calls, and the text after them.
 pub(super) type Block<'a> = Result<(Vec<Draft>, &'a str), NoCall<'a>>;
 
-pub(super) enum NoCall<'a> {
-    /// The text ends too soon. It has named this offered tool, if any.
-    Unfinished(Option<String>),
-    /// It is ordinary text, at least up to this remainder.
-    Text(&'a str),
-}
-
-/// What follows whichever of `tags` the text begins with.
-pub(super) fn after<'a>(text: &'a str, tags: &[&str]) -> Result<&'a str, NoCall<'a>> {
-    match tags.iter().find_map(|tag| text.strip_prefix(tag)) {
-        Some(rest) => Ok(rest),
-        None if tags.iter().any(|tag| tag.starts_with(text)) => Err(NoCall::Unfinished(None)),
-        None => Err(NoCall::Text(text)),
-    }
-}
-
-/// A block that begins with one of [`OPENERS`].
+/// A block that begins with one of the `OPENERS`.
 pub(super) fn tagged<'a>(text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
-    let body = after(text, &OPENERS)?.trim_start();
-    if text.starts_with(FUNCTION) {
-        xml(body, tools)
-    } else if body.starts_with(['{', '[']) {
-        json(body, tools, true)
-    } else if text.starts_with(MISTRAL) {
-        let (tool, rest) = tool_name(body, tools)?;
-        let rest =
-            after(rest, &["[ARGS]", "{"]).map(|_| rest.strip_prefix("[ARGS]").unwrap_or(rest));
-        json_arguments(tool, rest.map_err(naming(tool))?.trim_start())
-    } else {
-        xml(after(body, &[FUNCTION])?, tools)
-    }
+    after(text, &OPENERS)?;
+    first_of(
+        text,
+        FORMATS.iter().map(|format| in_format(format, text, tools)),
+    )
 }
 
-/// One JSON call with no tags, perhaps in a code fence.
+/// Calls with no tags, as they are left when a server takes special tokens out.
 pub(super) fn bare<'a>(text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
-    if text.starts_with('{') {
-        return json(text, tools, false);
+    let named = |tool: &ToolSpec| {
+        let rest = after(text, &[&tool.name])?;
+        // "read (twice)" is prose.
+        let rest = if rest.starts_with('(') {
+            rest
+        } else {
+            object_start(rest)?
+        };
+        match literal_arguments(tool, rest) {
+            Ok((drafts, _)) if drafts.iter().any(Draft::is_faulty) => Err(NoCall::Text(text)),
+            Err(_) => Err(NoCall::Unfinished(None)),
+            whole => whole,
+        }
+    };
+    let listed = fenced(text, |text| calls(text, tools, false));
+    first_of(text, [listed].into_iter().chain(tools.iter().map(named)))
+}
+
+fn in_format<'a>(format: &Format, text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
+    let head = matched(format.head, text, tools)?;
+    let body = head.rest.trim_start();
+    let Some(tool) = head.tool else {
+        return fenced(body, |text| calls(text, tools, true));
+    };
+    if format.argument.is_none() {
+        return fenced(body, |text| literal_arguments(tool, object_start(text)?));
     }
-    let body = after(text, &["```json", "```\n", "```\r\n"])?.trim_start();
-    after(body, &["{"])?;
-    let (calls, rest) = json(body, tools, false)?;
+    if body.starts_with(['{', '(']) {
+        return literal_arguments(tool, body);
+    }
+    let (arguments, rest) = tagged_arguments::read(format, tool, body).map_err(naming(tool))?;
+    Ok((vec![Draft::new(tool.name.clone(), arguments)], rest))
+}
+
+/// Reads what may be inside a code fence.
+fn fenced<'a>(text: &'a str, read: impl Fn(&'a str) -> Block<'a>) -> Block<'a> {
+    if !text.starts_with('`') {
+        return read(text);
+    }
+    let (calls, rest) = read(after(text, &["```json", "```\n", "```\r\n"])?.trim_start())?;
     Ok((calls, after(rest.trim_start(), &["```"])?))
 }
 
-#[derive(Deserialize)]
-struct JsonCall {
-    name: String,
-    #[serde(alias = "parameters", alias = "args")]
-    arguments: Option<Box<RawValue>>,
-}
-
-/// `{"name", "arguments"}`, or an array of them. Tags show that it is meant as a call, even if faulty.
-fn json<'a>(text: &'a str, tools: &[ToolSpec], has_tags: bool) -> Block<'a> {
-    let Some((value, rest)) = split_json(text) else {
-        return Err(NoCall::Unfinished(leading_name(text, tools)));
-    };
-    let parse = |json: &str| match json.starts_with('[') {
-        true => serde_json::from_str::<Vec<JsonCall>>(json),
-        false => serde_json::from_str(json).map(|call| vec![call]),
-    };
-    let Ok(calls) = parse(value).or_else(|_| parse(&repair::mended(value))) else {
-        let name = leading_name(value, tools).filter(|_| has_tags);
+/// One call that names its tool, or a list. Tags show that it is meant as a call, even if faulty.
+pub(super) fn calls<'a>(text: &'a str, tools: &[ToolSpec], has_tags: bool) -> Block<'a> {
+    let inner = after(text, &["{", "["])?.trim_start();
+    if text.starts_with('[') && !inner.starts_with('{') {
+        return python_calls(inner, tools);
+    }
+    let (json, rest) = literal::as_json(text);
+    let rest = rest.ok_or_else(|| NoCall::Unfinished(leading_name(&json, tools)))?;
+    let Some(calls) = JsonCall::list(&json, has_tags) else {
+        let name = leading_name(&json, tools).filter(|_| has_tags);
         // Its arguments fail to parse in turn, which tells the model what was wrong.
-        let faulty = name.map(|name| (vec![Draft::new(name, value.to_owned())], rest));
+        let faulty = name.map(|name| (vec![Draft::new(name, json)], rest));
         return faulty.ok_or(NoCall::Text(rest));
     };
     let is_call = |call: &JsonCall| {
         offered(&call.name, tools).is_some() && (has_tags || call.arguments.is_some())
     };
-    if calls.is_empty() || !calls.iter().all(is_call) {
+    if !calls.iter().all(is_call) {
         return Err(NoCall::Text(rest));
     }
     let drafts = calls.into_iter().map(|call| {
@@ -109,29 +99,59 @@ fn json<'a>(text: &'a str, tools: &[ToolSpec], has_tags: bool) -> Block<'a> {
     Ok((drafts.collect(), rest))
 }
 
-fn json_arguments<'a>(tool: &ToolSpec, text: &'a str) -> Block<'a> {
-    after(text, &["{"]).map_err(naming(tool))?;
-    let (arguments, rest) = split_json(text).ok_or_else(|| unfinished(tool))?;
-    Ok((
-        vec![Draft::new(tool.name.clone(), arguments.to_owned())],
-        rest,
-    ))
+#[derive(Deserialize)]
+struct JsonCall {
+    #[serde(alias = "tool_name")]
+    name: String,
+    #[serde(alias = "parameters", alias = "args")]
+    arguments: Option<Box<RawValue>>,
 }
 
-/// Splits where the first bracket closes, or at a tag that shows that it never will.
-fn split_json(text: &str) -> Option<(&str, &str)> {
-    let mut strings = Strings::default();
-    let mut depth = 0_usize;
-    for (at, c) in text.char_indices().filter(|&(_, c)| !strings.covers(c)) {
-        match c {
-            '{' | '[' => depth += 1,
-            '}' | ']' if depth <= 1 => return Some(text.split_at(at + 1)),
-            '}' | ']' => depth -= 1,
-            '<' => return Some(text.split_at(at)),
-            _ => {}
+impl JsonCall {
+    fn list(json: &str, has_tags: bool) -> Option<Vec<Self>> {
+        let items: Vec<&RawValue> = match json.starts_with('[') {
+            true => serde_json::from_str(json).ok()?,
+            false => vec![serde_json::from_str(json).ok()?],
+        };
+        // Apertus writes `{"bash": {…}}`.
+        let keyed = |json| {
+            let Arguments(members) = serde_json::from_str(json).ok().filter(|_| has_tags)?;
+            let [(name, arguments)] = <[_; 1]>::try_from(members).ok()?;
+            let arguments = Some(arguments);
+            Some(Self { name, arguments })
+        };
+        let items = items.into_iter().map(RawValue::get);
+        items
+            .map(|json| serde_json::from_str(json).ok().or_else(|| keyed(json)))
+            .collect()
+    }
+}
+
+/// What follows the bracket of `[bash(command='ls'), read(path='a')]`.
+fn python_calls<'a>(mut rest: &'a str, tools: &[ToolSpec]) -> Block<'a> {
+    let mut drafts = Vec::new();
+    loop {
+        let callee = matched("NAME", rest, tools)?;
+        let tool = callee.tool.filter(|_| callee.rest.starts_with('('));
+        let (call, next) = literal_arguments(tool.ok_or(NoCall::Text(rest))?, callee.rest)?;
+        drafts.extend(call);
+        let next = next.trim_start();
+        rest = after(next, &[",", "]"])?;
+        if next.starts_with(']') {
+            return Ok((drafts, rest));
         }
     }
-    None
+}
+
+fn object_start(text: &str) -> Result<&str, NoCall<'_>> {
+    let text = text.trim_start();
+    after(text, &["{"]).map(|_| text)
+}
+
+fn literal_arguments<'a>(tool: &ToolSpec, text: &'a str) -> Block<'a> {
+    let (arguments, rest) = literal::as_json(text);
+    let rest = rest.ok_or_else(|| NoCall::Unfinished(Some(tool.name.clone())))?;
+    Ok((vec![Draft::new(tool.name.clone(), arguments)], rest))
 }
 
 /// The offered tool in `{"name": "…"`, of JSON that does not parse.
@@ -141,66 +161,9 @@ fn leading_name(json: &str, tools: &[ToolSpec]) -> Option<String> {
     Some(offered(name, tools)?.name.clone())
 }
 
-fn tool_name<'a, 't>(
-    text: &'a str,
-    tools: &'t [ToolSpec],
-) -> Result<(&'t ToolSpec, &'a str), NoCall<'a>> {
-    let end = text.find(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
-    let (name, rest) = text.split_at(end.ok_or(NoCall::Unfinished(None))?);
-    Ok((offered(name, tools).ok_or(NoCall::Text(rest))?, rest))
-}
-
-/// What follows `<function=`.
-fn xml<'a>(text: &'a str, tools: &[ToolSpec]) -> Block<'a> {
-    let (tool, rest) = tool_name(text, tools)?;
-    let mut rest = after(rest, &[">"])?.trim_start();
-    if rest.starts_with('{') {
-        return json_arguments(tool, rest);
-    }
-    let mut arguments = Arguments::default();
-    while let Some(parameter) = rest.strip_prefix(PARAMETER) {
-        let (key, value) = parameter.split_once('>').ok_or_else(|| unfinished(tool))?;
-        let (value, next) = split_value(value).ok_or_else(|| unfinished(tool))?;
-        let schema = &tool.parameters["properties"][key.trim()];
-        let value = quoted(without_layout(value));
-        let value = typed(&value, schema).unwrap_or(value);
-        arguments.0.push((key.trim().into(), value));
-        rest = next;
-    }
-    let rest = after(rest, &[FUNCTION_END, HERMES_END, PARAMETER]).map_err(naming(tool))?;
-    Ok((
-        vec![Draft::new(tool.name.clone(), arguments.to_json())],
-        rest,
-    ))
-}
-
-/// A value may itself hold `</parameter>`, so it ends at one that another tag of the call follows.
-fn split_value(text: &str) -> Option<(&str, &str)> {
-    text.match_indices(PARAMETER_END).find_map(|(at, tag)| {
-        let rest = text[at + tag.len()..].trim_start();
-        let ends = after(rest, &[PARAMETER, FUNCTION_END, HERMES_END]).is_ok();
-        ends.then_some((&text[..at], rest))
-    })
-}
-
-/// The template puts one line break on each side of a value.
-fn without_layout(value: &str) -> &str {
-    let newline = if value.starts_with("\r\n") {
-        "\r\n"
-    } else {
-        "\n"
-    };
-    let value = value.strip_prefix(newline).unwrap_or(value);
-    value.strip_suffix(newline).unwrap_or(value)
-}
-
-fn unfinished<'a>(tool: &ToolSpec) -> NoCall<'a> {
-    NoCall::Unfinished(Some(tool.name.clone()))
-}
-
 fn naming<'a>(tool: &ToolSpec) -> impl Fn(NoCall<'a>) -> NoCall<'a> {
     move |no_call| match no_call {
-        NoCall::Unfinished(_) => unfinished(tool),
+        NoCall::Unfinished(_) => NoCall::Unfinished(Some(tool.name.clone())),
         text => text,
     }
 }

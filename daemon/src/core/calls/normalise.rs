@@ -85,11 +85,7 @@ pub(super) fn typed(value: &RawValue, schema: &Value) -> Option<Box<RawValue>> {
         let is_text = is_number(value) && !allows(schema, "number") && !allows(schema, "integer");
         return is_text.then(|| arguments::quoted(value.get()));
     }
-    let json = match arguments::string(value)?.trim() {
-        "True" => "true".into(),
-        "False" => "false".into(),
-        text => repair::mended(text),
-    };
+    let json = repair::mended(arguments::string(value)?.trim());
     let parsed = RawValue::from_string(json).ok()?;
     let fits = match serde_json::from_str(parsed.get()).ok()? {
         Value::Null => allows(schema, "null"),
@@ -104,7 +100,7 @@ pub(super) fn typed(value: &RawValue, schema: &Value) -> Option<Box<RawValue>> {
     fits.then_some(parsed)
 }
 
-fn allows(schema: &Value, kind: &str) -> bool {
+pub(super) fn allows(schema: &Value, kind: &str) -> bool {
     let list = |key: &str| schema[key].as_array().into_iter().flatten();
     schema["type"] == kind
         || list("type").any(|it| it == kind)

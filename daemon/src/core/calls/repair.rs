@@ -1,8 +1,8 @@
 //! Mends JSON that can mean only one thing. It never closes a string or a bracket.
 
-use std::fmt::Write;
-
 use serde_json::Value;
+
+use super::literal;
 
 /// The text of a JSON object: `arguments` itself if it is one. The error says what is wrong.
 pub(super) fn object(arguments: &str, mend: bool) -> Result<String, String> {
@@ -31,37 +31,8 @@ fn unfenced(text: &str) -> &str {
     inner.map_or(text, |inner| inner.trim_start_matches("json").trim())
 }
 
-/// Escapes control characters inside strings, and drops trailing commas.
-pub(super) fn mended(json: &str) -> String {
-    let mut out = String::with_capacity(json.len());
-    let mut strings = Strings::default();
-    for (at, c) in json.char_indices() {
-        let quoted = strings.covers(c);
-        if quoted && c < ' ' {
-            let _ = write!(out, "\\u{:04x}", c as u32);
-        } else if quoted || c != ',' || !json[at + 1..].trim_start().starts_with(['}', ']']) {
-            out.push(c);
-        }
-    }
-    out
-}
-
-/// Follows JSON text, character by character, in and out of its strings.
-#[derive(Default)]
-pub(super) struct Strings {
-    inside: bool,
-    escaped: bool,
-}
-
-impl Strings {
-    /// Whether this next character is part of a string. One after a backslash is reported as not,
-    /// if it is a control character, so that the faulty escape stays faulty.
-    pub fn covers(&mut self, c: char) -> bool {
-        if std::mem::take(&mut self.escaped) {
-            return c >= ' ';
-        }
-        self.escaped = self.inside && c == '\\';
-        self.inside ^= c == '"';
-        self.inside || c == '"'
-    }
+/// The text spelt as JSON. Whatever follows the value stays, and keeps it from parsing.
+pub(super) fn mended(text: &str) -> String {
+    let (json, rest) = literal::as_json(text);
+    json + rest.unwrap_or_default()
 }

@@ -106,6 +106,6 @@ mod tests {
         assert!(!loops(&numbered(5000, |n| format!(
             "    assert_eq!(parse(input[{n}]), expected);\n"
         ))));
-        assert!(!loops(&include_str!("reader.rs").repeat(2)));
+        assert!(!loops(&include_str!("markup.rs").repeat(2)));
     }
 }

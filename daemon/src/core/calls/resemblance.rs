@@ -61,7 +61,7 @@ fn without_code_spans(text: &str) -> Vec<String> {
     text.lines().map(outside).collect()
 }
 
-fn has_tag(line: &str, is_tool: impl Fn(&str) -> bool) -> bool {
+pub(super) fn has_tag(line: &str, is_tool: impl Fn(&str) -> bool) -> bool {
     line.match_indices(['<', '[']).any(|(at, bracket)| {
         let rest = &line[at + 1..];
         // As in `Vec<ToolCall>` and `[function notes](link)`.

@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, path::Path};
 
-use crate::core::{choice::Mode, event::Facts};
+use crate::core::{calls, chat::ToolSpec, choice::Mode, event::Facts};
 
 /// The system prompt. It is the same in every project, so that all sessions on a server share its cache.
 pub const SYSTEM: &str = "You are mm, a coding agent. Use the tools to inspect and change the \
@@ -129,6 +129,18 @@ pub fn empty_reply(tools: &[&str]) -> String {
             tools.join(", ")
         )),
     }
+}
+
+pub fn unreadable_call(tools: &[ToolSpec]) -> String {
+    let tools = Vec::from_iter(tools.iter().map(|tool| &*tool.name)).join(", ");
+    note(&format!(
+        "Your call could not be read, and nothing ran. The tools are: {tools}. Write it like this:\n{}\n",
+        calls::FORM
+    ))
+}
+
+pub fn announced_only() -> String {
+    note("You said what you would do, but called no tool. Call it now, or give your answer.")
 }
 
 pub fn runaway_reply() -> String {

@@ -2,46 +2,25 @@
 //!
 //! The outcome does not depend on where the stream was split.
 
+mod reasoning;
+
 use std::{collections::HashSet, mem, sync::Arc};
 
 use super::{
-    draft::{Draft, Gathered},
+    draft::Draft,
     example::{Code, only_shows},
-    markup::{self, Block, CLOSERS, NoCall, OPENERS, after},
+    finished::{Finished, Shown},
+    formats::{CLOSERS, FRAMES, MARKS, OPENERS, THOUGHT_ENDS, THOUGHTS},
+    markup::{self, Block},
     native::{Fragment, Native},
+    pattern::{NoCall, after, first_of, matched},
     preview::Unsorted,
-    repair,
+    stall,
 };
 use crate::core::chat::ToolSpec;
 
-const THINK: &str = "<think>";
-const THINK_END: &str = "</think>";
 /// How much of the text before markup can say that it is no call.
 const LEAD_IN_BYTES: usize = 240;
-
-/// A stretch of an answer, as people see it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Shown {
-    pub text: String,
-    pub reasoning: String,
-}
-
-impl Shown {
-    pub fn is_empty(&self) -> bool {
-        self.text.is_empty() && self.reasoning.is_empty()
-    }
-}
-
-#[derive(Debug)]
-pub struct Finished {
-    /// Text that was held back and turned out to be no call.
-    pub rest: Shown,
-    /// All content as the model wrote it, markup included.
-    pub written: String,
-    /// Whether the calls came from the text.
-    pub recovered: bool,
-    pub calls: Vec<Gathered>,
-}
 
 #[derive(Default)]
 pub struct Reader {
@@ -59,6 +38,13 @@ pub struct Reader {
     /// Where the last markup ended that was only shown.
     example_end: Option<usize>,
     code: Code,
+    /// All that has been sorted so far, with any reasoning that the server set apart.
+    sorted: Shown,
+    reasoning_as_text: usize,
+    /// Reasoning has had its tags, so a closing one is only text.
+    has_thought: bool,
+    /// The tag that ends the answer, if one opened it.
+    frame_end: Option<&'static str>,
     recovered: Vec<Draft>,
     native: Native,
 }
@@ -68,7 +54,8 @@ enum State {
     /// Nothing but white space so far.
     #[default]
     Start,
-    Thinking,
+    /// Until this tag.
+    Thinking(&'static str),
     Prose,
     /// After calls that may yet turn out to be an example. Their markup began at `from`.
     Calls {
@@ -106,6 +93,12 @@ impl Reader {
         shown
     }
 
+    /// Reasoning that the server has set apart.
+    pub fn reasoning(&mut self, delta: &str) {
+        self.sorted.reasoning += delta;
+        self.has_thought = true;
+    }
+
     pub fn fragment(&mut self, fragment: Fragment) {
         self.native.push(fragment);
     }
@@ -137,8 +130,14 @@ impl Reader {
             _ => {}
         }
         if from_text {
-            drafts = self.recovered;
+            drafts = mem::take(&mut self.recovered);
         }
+        let (thought, text) = self.sorted.text.split_at(self.reasoning_as_text);
+        let lacks_call = drafts.is_empty() && !cut && self.recovers();
+        if lacks_call && text.trim().is_empty() {
+            drafts = self.calls_ending(&format!("{}{thought}", self.sorted.reasoning));
+        }
+        let stall = lacks_call.then(|| stall::of(text, &self.tools)).flatten();
         let cut_at = (cut && ends_in_call).then(|| drafts.len() - 1);
         let mut ids = HashSet::new();
         let calls = drafts.into_iter().enumerate().map(|(number, mut draft)| {
@@ -152,6 +151,8 @@ impl Reader {
             written: self.written,
             recovered: from_text && !calls.is_empty(),
             calls,
+            reasoning_as_text: self.reasoning_as_text,
+            stall,
         }
     }
 
@@ -162,7 +163,7 @@ impl Reader {
         }
         match self.state {
             State::Start => self.start(shown, end),
-            State::Thinking => self.think(shown, end),
+            State::Thinking(tag) => self.think(tag, shown, end),
             State::Prose => self.prose(shown, end),
             State::Calls { .. } => self.after_calls(shown, end),
         }
@@ -170,21 +171,32 @@ impl Reader {
 
     fn start(&mut self, shown: &mut Shown, end: bool) -> bool {
         let text = self.written[self.at..].trim_start();
-        match after(text, &[THINK]) {
-            Ok(rest) => {
-                self.at = self.offset(rest);
-                self.state = State::Thinking;
+        let spans = THOUGHTS.iter().map(|it| (it, true));
+        let spans = spans.chain(FRAMES.iter().map(|it| (it, false)));
+        let opened = spans.map(|(&(open, close), is_thought)| {
+            Ok((matched(open, text, &[])?.rest, close, is_thought))
+        });
+        match first_of(text, opened) {
+            Ok((rest, close, is_thought)) => {
+                (self.at, self.has_thought) = (self.offset(rest), true);
+                match is_thought {
+                    true => self.state = State::Thinking(close),
+                    false => self.frame_end = Some(close),
+                }
                 return true;
             }
             Err(NoCall::Unfinished(_)) if !end => return false,
             Err(_) => {}
         }
-        if self.at > 0 {
+        if self.has_thought && self.at > 0 {
             // The gap between reasoning and answer is part of neither.
             self.at = self.offset(text);
         }
         if self.recovers() {
-            let verdict = self.verdict(markup::bare(text, &self.tools), end);
+            let is_word = text.starts_with(char::is_alphabetic);
+            let wordy = is_word.then(|| markup::tagged(text, &self.tools));
+            let readings = wordy.into_iter().chain([markup::bare(text, &self.tools)]);
+            let verdict = self.verdict(first_of(text, readings), end);
             if !matches!(verdict, Verdict::Text(_)) {
                 return self.apply(verdict, true, shown);
             }
@@ -193,30 +205,32 @@ impl Reader {
         true
     }
 
-    fn think(&mut self, shown: &mut Shown, end: bool) -> bool {
-        let text = &self.written[self.at..];
-        if let Some((thought, rest)) = text.split_once(THINK_END) {
-            shown.reasoning += thought;
-            self.at = self.offset(rest);
-            self.state = State::Start;
+    fn prose(&mut self, shown: &mut Shown, end: bool) -> bool {
+        let (before, text) = self.written.split_at(self.at);
+        let may_open = text.starts_with(MARKS) || before.ends_with('\n');
+        if !may_open || self.code.is_open() {
+            self.show_plain(shown);
             return true;
         }
-        let tag = text.rfind('<');
-        let tag = tag.filter(|&at| !end && THINK_END.starts_with(&text[at..]));
-        let thought = &text[..tag.unwrap_or(text.len())];
-        shown.reasoning += thought;
-        self.at += thought.len();
-        false
-    }
-
-    fn prose(&mut self, shown: &mut Shown, end: bool) -> bool {
-        let text = &self.written[self.at..];
-        let plain = match self.recovers() {
-            true => text.find(['<', '[']).unwrap_or(text.len()),
-            false => text.len(),
-        };
-        if plain > 0 || self.code.is_open() {
-            self.show(self.at + plain.max(1), shown);
+        match after(text, self.frame_end.as_slice()) {
+            Ok(rest) => {
+                self.at = self.offset(rest);
+                return true;
+            }
+            Err(NoCall::Unfinished(_)) if !end => return false,
+            Err(_) => {}
+        }
+        match after(text, &THOUGHT_ENDS) {
+            Ok(rest) if self.may_end_thought() => {
+                self.at = self.offset(rest);
+                self.set_text_apart(shown);
+                return true;
+            }
+            Err(NoCall::Unfinished(_)) if !end && self.may_end_thought() => return false,
+            _ => {}
+        }
+        if !self.recovers() {
+            self.show_plain(shown);
             return true;
         }
         let is_example = after(text, &OPENERS).is_ok() && self.follows_example_cue();
@@ -233,7 +247,21 @@ impl Reader {
         let verdict = match after(text, &CLOSERS) {
             Ok(rest) => Verdict::Calls(Vec::new(), self.offset(rest)),
             Err(NoCall::Unfinished(_)) => return false,
-            Err(NoCall::Text(_)) => self.verdict(markup::tagged(text, &self.tools), end),
+            Err(_) if text.starts_with('{') => {
+                self.verdict(markup::calls(text, &self.tools, false), end)
+            }
+            Err(_) => match (
+                self.verdict(markup::tagged(text, &self.tools), end),
+                after(text, &OPENERS),
+            ) {
+                // SmolLM3 follows a bare call with a tag that opens nothing.
+                (Verdict::Text(_), Ok(rest)) => match after(rest.trim_start(), &CLOSERS) {
+                    Err(NoCall::Text(_)) => Verdict::Text(self.at),
+                    Err(NoCall::Unfinished(_)) if !end => Verdict::Wait,
+                    _ => Verdict::Calls(Vec::new(), self.offset(rest)),
+                },
+                (verdict, _) => verdict,
+            },
         };
         if !matches!(verdict, Verdict::Text(_)) {
             return self.apply(verdict, false, shown);
@@ -251,9 +279,8 @@ impl Reader {
     }
 
     fn verdict(&self, block: Block, end: bool) -> Verdict {
-        let faulty = |draft: &Draft| repair::object(&draft.arguments, true).is_err();
         match block {
-            Ok((drafts, rest)) if self.relaying && drafts.iter().any(faulty) => {
+            Ok((drafts, rest)) if self.relaying && drafts.iter().any(Draft::is_faulty) => {
                 Verdict::Text(self.offset(rest))
             }
             Ok((drafts, rest)) => Verdict::Calls(drafts, self.offset(rest)),
@@ -274,7 +301,8 @@ impl Reader {
     fn apply(&mut self, verdict: Verdict, bare: bool, shown: &mut Shown) -> bool {
         match verdict {
             Verdict::Wait => return false,
-            Verdict::Text(to) => self.show(to.max(self.at + 1), shown),
+            Verdict::Text(to) if to <= self.at => self.show_plain(shown),
+            Verdict::Text(to) => self.show(to, shown),
             Verdict::Calls(drafts, to) => {
                 let from = mem::replace(&mut self.at, to);
                 match &mut self.state {
@@ -286,6 +314,14 @@ impl Reader {
         true
     }
 
+    /// Shows one character, and what follows up to where markup could begin.
+    fn show_plain(&mut self, shown: &mut Shown) {
+        let text = &self.written[self.at..];
+        let mut pairs = text.chars().zip(text.char_indices().skip(1));
+        let next = pairs.find(|&(before, (_, c))| before == '\n' || MARKS.contains(&c));
+        self.show(self.at + next.map_or(text.len(), |(_, (at, _))| at), shown);
+    }
+
     fn show(&mut self, to: usize, shown: &mut Shown) {
         let text = &self.written[self.at..to];
         if self.prose.is_none() && !text.trim_start().is_empty() {
@@ -293,6 +329,7 @@ impl Reader {
         }
         self.code.follow(text);
         shown.text += text;
+        self.sorted.text += text;
         self.at = to;
     }
 
@@ -306,8 +343,11 @@ impl Reader {
             .floor_char_boundary(self.at.saturating_sub(LEAD_IN_BYTES));
         let from = from.max(prose).max(self.example_end.unwrap_or(0));
         let lead_in = &self.written[from..self.at];
-        let is_closer = |word| CLOSERS.contains(&word);
-        let goes_on = self.example_end == Some(from) && lead_in.split_whitespace().all(is_closer);
+        let mut beyond_closers = lead_in.trim_start();
+        while let Ok(rest) = after(beyond_closers, &CLOSERS) {
+            beyond_closers = rest.trim_start();
+        }
+        let goes_on = self.example_end == Some(from) && beyond_closers.is_empty();
         goes_on || only_shows(lead_in)
     }
 

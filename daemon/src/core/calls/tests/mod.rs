@@ -1,5 +1,7 @@
 //! Answers in, text and calls out. Each case is also split at every character.
 
+mod formats;
+
 use std::sync::Arc;
 
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -38,14 +40,12 @@ fn read<'a>(deltas: impl IntoIterator<Item = &'a str>) -> (Shown, Vec<String>) {
     let mut reader = Reader::new(tools(), true);
     let mut written = String::new();
     let deltas = deltas.into_iter().inspect(|delta| written += delta);
-    let mut parts: Vec<_> = deltas.map(|delta| reader.text(delta)).collect();
+    let parts: Vec<_> = deltas.map(|delta| reader.text(delta)).collect();
     let finished = reader.finish(false, "id");
     assert_eq!(finished.written, written);
-    parts.push(finished.rest);
-    let shown = Shown {
-        text: parts.iter().map(|part| &*part.text).collect(),
-        reasoning: parts.iter().map(|part| &*part.reasoning).collect(),
-    };
+    let text: String = parts.iter().map(|part| &*part.text).collect();
+    let reasoning: String = parts.iter().map(|part| &*part.reasoning).collect();
+    let shown = finished.whole(&text, &reasoning);
     (shown, finished.calls.iter().map(summary).collect())
 }
 
@@ -374,6 +374,12 @@ fn markup_soup() -> impl Strategy<Value = String> {
         "<",
         ",",
         "such as",
+        "'",
+        "(",
+        ")",
+        ">>>",
+        "Action:",
+        "<arg_key>",
     ];
     prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..10).prop_map(|it| it.concat())
 }
@@ -384,7 +390,7 @@ proptest! {
     #[test]
     fn no_split_changes_the_outcome_and_no_text_is_lost(answer in markup_soup()) {
         let (shown, calls) = read_however_split(&answer);
-        if calls.is_empty() && !answer.contains("<think>") {
+        if calls.is_empty() && !answer.contains("think>") {
             prop_assert_eq!(shown.text, answer);
         }
     }
