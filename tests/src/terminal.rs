@@ -18,6 +18,7 @@ pub const READY: &str = "Ask anything";
 
 const BEGIN_UPDATE: &[u8] = b"\x1b[?2026h";
 const END_UPDATE: &[u8] = b"\x1b[?2026l";
+const FOCUS_GAINED: &str = "\x1b[I";
 const SCROLLBACK: usize = 2000;
 
 /// Dropping it ends the program.
@@ -26,6 +27,8 @@ pub struct Terminal {
     keyboard: Box<dyn Write + Send>,
     child: Box<dyn Child + Send + Sync>,
     display: watch::Sender<Display>,
+    /// Whether the last key was Enter.
+    has_entered: bool,
 }
 
 struct Display {
@@ -108,12 +111,21 @@ impl Terminal {
             keyboard,
             child,
             display,
+            has_entered: false,
         }
     }
 
     pub fn press(&mut self, keys: &str) {
+        // The prompt would take text right behind Enter for a paste, unless an event parts them.
+        let follows_enter = std::mem::replace(&mut self.has_entered, keys.ends_with('\r'));
+        let is_prompt = self.display.borrow().parser.screen().bracketed_paste();
+        let parting = if follows_enter && is_prompt {
+            FOCUS_GAINED
+        } else {
+            ""
+        };
         self.keyboard
-            .write_all(keys.as_bytes())
+            .write_all(format!("{parting}{keys}").as_bytes())
             .expect("the pty is open");
     }
 

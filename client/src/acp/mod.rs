@@ -1,5 +1,6 @@
 //! `mm acp`: the Agent Client Protocol on stdio, as a bridge that keeps no history of its own.
 
+mod options;
 mod request;
 mod session;
 mod tool_call;
@@ -79,13 +80,19 @@ impl Bridge {
             InitializeRequest(it) => Ok(json!(self.initialize(it))),
             NewSessionRequest(it) => {
                 let opened = self.open(None, &it.cwd, it.mcp_servers, editor).await;
-                opened.map(|(id, modes)| json!(acp::NewSessionResponse::new(id).modes(modes)))
+                opened.map(|(id, modes, options)| {
+                    let reply = acp::NewSessionResponse::new(id).modes(modes);
+                    json!(reply.config_options(options))
+                })
             }
             LoadSessionRequest(it) => {
                 let opened = self
                     .open(Some(it.session_id), &it.cwd, it.mcp_servers, editor)
                     .await;
-                opened.map(|(_, modes)| json!(acp::LoadSessionResponse::new().modes(modes)))
+                opened.map(|(_, modes, options)| {
+                    let reply = acp::LoadSessionResponse::new().modes(modes);
+                    json!(reply.config_options(options))
+                })
             }
             ListSessionsRequest(it) => self.list(it).await.map(|list| json!(list)),
             SetSessionModeRequest(it) => self.set_mode(&it).map(|()| json!({})),
@@ -98,6 +105,13 @@ impl Bridge {
                 Ok(relay) => {
                     let prompt = EditorRequest::Prompt(it.prompt, responder.cast().into());
                     return relay.send(prompt).map_err(|_| Error::internal_error());
+                }
+                Err(error) => Err(error),
+            },
+            SetSessionConfigOptionRequest(it) => match self.relay(&it.session_id) {
+                Ok(relay) => {
+                    let select = EditorRequest::Select(Box::new((it, responder.cast())));
+                    return relay.send(select).map_err(|_| Error::internal_error());
                 }
                 Err(error) => Err(error),
             },
@@ -146,7 +160,11 @@ impl Bridge {
         directory: &Path,
         servers: Vec<acp::McpServer>,
         editor: EditorConnection,
-    ) -> Result<(acp::SessionId, acp::SessionModeState)> {
+    ) -> Result<(
+        acp::SessionId,
+        acp::SessionModeState,
+        Vec<acp::SessionConfigOption>,
+    )> {
         let daemon = self.daemon().await?.within(directory)?;
         let name = match &id {
             Some(id) => SessionHandle::new(&daemon, &id.0).get().await?.id,
@@ -161,11 +179,12 @@ impl Bridge {
         if !name.is_empty() {
             relay.catch_up().await?;
         }
+        let options = relay.first_options().await;
         let (sender, requests) = mpsc::unbounded_channel();
         self.relays.lock().insert(id.clone(), sender);
         // The runtime has one thread, so the reply that names the session goes out before any update.
         tokio::spawn(relay.run(requests));
-        Ok((id, modes))
+        Ok((id, modes, options))
     }
 
     async fn list(&self, request: acp::ListSessionsRequest) -> Result<acp::ListSessionsResponse> {
@@ -202,8 +221,7 @@ impl Bridge {
 
 fn modes(current: ModeArg) -> acp::SessionModeState {
     let modes = ModeArg::value_variants().iter().map(|mode| {
-        let description = format!("Runs without asking: {}", mode.help());
-        acp::SessionMode::new(mode.name(), mode.name()).description(description)
+        acp::SessionMode::new(mode.name(), mode.name()).description(options::about(*mode))
     });
     acp::SessionModeState::new(current.name(), modes.collect())
 }

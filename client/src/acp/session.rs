@@ -1,5 +1,7 @@
 //! One open session: relays its log to the editor, and the editor's requests to the daemon.
 
+use std::time::Duration;
+
 use agent_client_protocol::{Error, Responder, V1, v1::schema as acp};
 use anyhow::{Result, anyhow};
 use futures_util::{
@@ -7,10 +9,14 @@ use futures_util::{
     future::{BoxFuture, Fuse},
     stream::FuturesUnordered,
 };
-use mm_proto::v1::{AnswerEnd, Decision, McpServer, Outcome, Overrides, TurnEnded, event::Kind};
+use mm_proto::v1::{
+    AnswerEnd, Decision, McpServer, ModelChoice, Outcome, Overrides, Session, TurnEnded,
+    event::Kind,
+};
 use tokio::sync::mpsc;
 
 use super::{
+    options::{Selection, Selectors},
     request::{self, EditorConnection, failure},
     updates::{self, EditorUpdates},
 };
@@ -18,6 +24,7 @@ use crate::{
     args::ModeArg,
     daemon::{Daemon, explain},
     export::fenced,
+    item::Item,
     session::{
         Connection, Replay, SessionClient, SessionHandle, Update,
         open::{Opened, Undecided, open},
@@ -26,10 +33,15 @@ use crate::{
 };
 
 type PromptReply = Responder<acp::PromptResponse, V1>;
+type SelectReply = Responder<acp::SetSessionConfigOptionResponse, V1>;
+
+/// How long opening a session waits for the list of models. A later one comes as an update.
+const LISTING_WAIT: Duration = Duration::from_secs(1);
 
 pub enum EditorRequest {
     Prompt(Vec<acp::ContentBlock>, Box<PromptReply>),
     SetMode(ModeArg),
+    Select(Box<(acp::SetSessionConfigOptionRequest, SelectReply)>),
     Cancel,
 }
 
@@ -46,6 +58,12 @@ pub struct Relay {
     last_answer: AnswerEnd,
     commands: FuturesUnordered<BoxFuture<'static, (PromptReply, Result<Shown>)>>,
     commands_cancelled: bool,
+    selectors: Selectors,
+    /// The selectors as the editor has them. Empty until the session has opened.
+    options: Vec<acp::SessionConfigOption>,
+    listing: Fuse<BoxFuture<'static, Vec<ModelChoice>>>,
+    /// Each ends in the flags that choose the new model, and the session as it then stands.
+    switches: FuturesUnordered<BoxFuture<'static, (SelectReply, Result<(Overrides, Session)>)>>,
     /// The editor's answer to an approval. The request goes out at the first poll, so never in a
     /// replay, and dropping the future withdraws it.
     permission: Fuse<BoxFuture<'static, Result<acp::RequestPermissionResponse, Error>>>,
@@ -62,8 +80,15 @@ impl Relay {
         let mut handle = SessionHandle::new(daemon, &opened.session.id);
         // The editor shows this mode, so its questions must get it whatever the settings say later.
         handle.daemon.options.mode = Some(opened.mode);
+        let daemon = daemon.clone();
+        // Without a list, the session's own model is the only one on offer.
+        let listing = async move { daemon.models().await.unwrap_or_default().models };
         Self {
             id,
+            selectors: Selectors::default(),
+            options: Vec::new(),
+            listing: listing.boxed().fuse(),
+            switches: FuturesUnordered::new(),
             updates: EditorUpdates::new(&opened.session),
             client: SessionClient::new(handle, opened.session, Replay::After(0)),
             editor,
@@ -85,6 +110,14 @@ impl Relay {
         Ok(())
     }
 
+    /// For the reply that opens the session.
+    pub async fn first_options(&mut self) -> Vec<acp::SessionConfigOption> {
+        let listed = tokio::time::timeout(LISTING_WAIT, &mut self.listing).await;
+        self.selectors.models = listed.unwrap_or_default();
+        self.refresh_options();
+        self.options.clone()
+    }
+
     /// Runs until the editor closes the session, or the session is removed.
     pub async fn run(mut self, requests: mpsc::UnboundedReceiver<EditorRequest>) {
         let outcome = self.serve(requests).await.map_err(failure);
@@ -104,7 +137,11 @@ impl Relay {
                 update = self.client.next() => self.relay(update?)?,
                 request = requests.recv() => match request {
                     Some(EditorRequest::Prompt(blocks, reply)) => self.prompt(blocks, *reply).await?,
-                    Some(EditorRequest::SetMode(mode)) => self.set_mode(mode).await?,
+                    Some(EditorRequest::SetMode(mode)) => {
+                        self.set_mode(mode).await?;
+                        self.send_options()?;
+                    }
+                    Some(EditorRequest::Select(it)) => self.select(&it.0, it.1).await?,
                     Some(EditorRequest::Cancel) if self.client.own.is_empty() => {
                         self.commands_cancelled = true;
                         let _ = self.client.handle.cancel(0).await;
@@ -114,6 +151,19 @@ impl Relay {
                 },
                 answer = &mut self.permission => self.decide(answer).await,
                 Some((reply, shown)) = self.commands.next() => self.finish_command(reply, shown)?,
+                models = &mut self.listing => {
+                    self.selectors.models = models;
+                    self.send_options()?;
+                }
+                Some((reply, switched)) = self.switches.next() => {
+                    let switched = switched.map(|(model, session)| {
+                        // The flags that chose the old model would make later calls switch back.
+                        self.client.handle.daemon.options.set_model(model);
+                        self.client.session.model = session.model;
+                        self.client.session.profile = session.profile;
+                    });
+                    self.respond_with_options(reply, switched)?;
+                }
             }
         }
     }
@@ -126,6 +176,56 @@ impl Relay {
             self.send(updates::aside(&explain(error)))?;
         }
         Ok(())
+    }
+
+    async fn select(
+        &mut self,
+        request: &acp::SetSessionConfigOptionRequest,
+        reply: SelectReply,
+    ) -> Result<()> {
+        match self.selectors.read(request, &self.client.session) {
+            Err(error) => return self.respond_with_options(reply, Err(error)),
+            Ok(Selection::Unchanged) => {}
+            Ok(Selection::Think(think)) => self.client.handle.daemon.options.think = think,
+            Ok(Selection::Mode(mode)) => {
+                self.set_mode(mode).await?;
+                let current = acp::CurrentModeUpdate::new(mode.name());
+                self.send(acp::SessionUpdate::CurrentModeUpdate(current))?;
+            }
+            Ok(Selection::Model(model)) => {
+                if let Err(error) = self.ensure_daemon().await {
+                    return self.respond_with_options(reply, Err(error));
+                }
+                let switched = self.client.switch_model(model.clone());
+                let switched = switched.map(|it| (reply, it.map(|session| (model, session))));
+                self.switches.push(switched.boxed());
+                return Ok(());
+            }
+        }
+        self.respond_with_options(reply, Ok(()))
+    }
+
+    /// True if they have changed.
+    fn refresh_options(&mut self) -> bool {
+        let (session, flags) = (&self.client.session, &self.client.handle.daemon.options);
+        let options = self.selectors.describe(session, flags);
+        std::mem::replace(&mut self.options, options) != self.options
+    }
+
+    fn send_options(&mut self) -> Result<()> {
+        if !self.options.is_empty() && self.refresh_options() {
+            let update = acp::ConfigOptionUpdate::new(self.options.clone());
+            self.send(acp::SessionUpdate::ConfigOptionUpdate(update))?;
+        }
+        Ok(())
+    }
+
+    fn respond_with_options(&mut self, reply: SelectReply, result: Result<()>) -> Result<()> {
+        let result = result.map(|()| {
+            self.refresh_options();
+            acp::SetSessionConfigOptionResponse::new(self.options.clone())
+        });
+        Ok(reply.respond_with_result(result.map_err(failure))?)
     }
 
     async fn greet(&mut self) -> Result<()> {
@@ -163,7 +263,11 @@ impl Relay {
         if let Some(list) = updates::changed_files(&item) {
             self.send(list)?;
         }
+        if let Item::Session(_) = item {
+            self.send_options()?;
+        }
         match (kind, ended, &self.client.approval) {
+            (Some(Kind::Configured(it)), ..) => self.selectors.base_url = Some(it.base_url.clone()),
             (Some(Kind::Answer(answer)), ..) => self.last_answer = answer.end(),
             (Some(Kind::ApprovalAsked(_)), _, Some(approval)) => {
                 let request = self.updates.permission_request(self.id.clone(), approval);

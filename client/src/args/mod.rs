@@ -1,10 +1,11 @@
 //! The command line. Help, man pages and completions all come from these definitions.
 
 mod options;
+mod question;
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 
 pub use self::options::{ModeArg, Options, Think};
 
@@ -16,6 +17,9 @@ pub use self::options::{ModeArg, Options, Think};
 pub struct Args {
     #[command(subcommand)]
     pub command: Option<Command>,
+
+    /// A first question for the prompt, in quotes. With a pipe or --json, it is as for `mm ask`
+    pub question: Vec<String>,
 
     /// Print JSON: one event per line, or one document for a list
     #[arg(long, global = true)]
@@ -176,7 +180,7 @@ pub enum Command {
     Generate(Generate),
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Ask {
     /// The question. Piped input is attached to it
     pub question: Vec<String>,
@@ -282,13 +286,28 @@ pub enum Generate {
 }
 
 pub fn parse() -> Args {
-    Args::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit())
+    let parsed = (definition().try_get_matches()).and_then(|it| Args::from_arg_matches(&it));
+    if !parsed.as_ref().is_ok_and(|args| args.question.is_empty())
+        && let Some(error) = question::mistyped_command(definition(), parsed.is_ok())
+    {
+        error.exit();
+    }
+    let args = parsed.unwrap_or_else(|error| error.exit());
+    if args.command.is_some() && !args.question.is_empty() {
+        let problem = "a question cannot stand before a command";
+        (definition().error(ErrorKind::ArgumentConflict, problem)).exit();
+    }
+    args
 }
 
 /// Shared flags may stand on either side of a command, but its help lists only those it uses.
 pub fn definition() -> clap::Command {
     let root = Args::command();
-    let shared: Vec<_> = root.get_arguments().cloned().collect();
+    let shared: Vec<_> = root
+        .get_arguments()
+        .filter(|it| it.is_global_set())
+        .cloned()
+        .collect();
     root.mut_subcommands(|command| {
         let name = command.get_name().to_owned();
         let takes_target = command.get_groups().any(|group| group.get_id() == "Target");

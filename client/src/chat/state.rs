@@ -53,6 +53,8 @@ pub enum Effect {
     Recall(String),
     Pick(Picker),
     Copy(String),
+    /// Empty the screen.
+    Clear,
     Quit,
 }
 

@@ -14,19 +14,29 @@ mod setup;
 mod transcript;
 mod turns;
 
+use std::io::{self, IsTerminal};
+
 use anyhow::{Result, bail};
 use mm_proto::v1::Decision;
 
 use self::context::Context;
 use crate::{
     acp,
-    args::{Args, Command, ModelsCommand},
+    args::{Args, Ask, Command, ModelsCommand},
     exit::{Exit, UsageError},
     prompt,
 };
 
 pub async fn run(mut args: Args) -> Result<Exit> {
-    let command = args.command.take();
+    let question = std::mem::take(&mut args.question);
+    let is_script = args.json || !io::stdin().is_terminal() || !io::stdout().is_terminal();
+    let command = match is_script && !question.is_empty() {
+        true => Some(Command::Ask(Ask {
+            question: question.clone(),
+            ..Ask::default()
+        })),
+        false => args.command.take(),
+    };
     // Not every command needs a daemon, and `ask` reports a failure to reach one in its own way.
     let context = async || Context::connect(&args).await;
     let Some(command) = command else {
@@ -37,7 +47,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         }
         let daemon = context().await?.daemon;
         first_run::offer(&daemon).await?;
-        return prompt::run(daemon).await;
+        return prompt::run(daemon, &question.join(" ")).await;
     };
     match command {
         Command::Acp => acp::serve(context().await?.daemon).await,

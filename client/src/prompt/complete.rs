@@ -87,7 +87,7 @@ fn list_folder(typed: &str, directory: &Path) -> Vec<String> {
         let path = format!("{folder}{}", entry.file_name().to_str()?);
         Some(with_slash(&path, entry.path().is_dir()))
     });
-    paths.collect()
+    paths.chain([folder.to_owned()]).collect()
 }
 
 /// Matches at the start of the path or the name come first, scattered letters last.
@@ -96,9 +96,7 @@ fn best<'a>(typed: &str, paths: &'a [String]) -> Vec<&'a str> {
     let rank = |path: &'a String| {
         let lower = path.to_lowercase();
         let mut letters = lower.chars();
-        if !typed.chars().all(|wanted| letters.any(|c| c == wanted))
-            || lower == typed && lower.ends_with('/')
-        {
+        if !typed.chars().all(|wanted| letters.any(|c| c == wanted)) {
             return None;
         }
         let name = lower.trim_end_matches('/').rsplit('/').next()?;
@@ -128,7 +126,7 @@ mod tests {
         let paths = ["src/domain.rs", "src/", "src/Main.rs", ".env", "main.c"].map(String::from);
         for (typed, expected) in [
             ("main", &["main.c", "src/Main.rs", "src/domain.rs"][..]),
-            ("src/", &["src/Main.rs", "src/domain.rs"]),
+            ("src/", &["src/", "src/Main.rs", "src/domain.rs"]),
             ("sdm", &["src/domain.rs"]),
             (
                 "",

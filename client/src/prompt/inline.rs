@@ -29,10 +29,12 @@ const FRAME: Duration = Duration::from_millis(12);
 const MENU_ROWS: usize = 8;
 const EDITOR_ROWS: usize = 12;
 
-pub async fn run(mut chat: Chat, ink: Ink) -> Result<Exit> {
+pub async fn run(mut chat: Chat, ink: Ink, question: &str) -> Result<Exit> {
     chat.transcript.fold_reasoning = true;
     chat.shows_mode = true;
     let mut prompt = Prompt::new(chat, ink)?;
+    prompt.editor.set(question);
+    prompt.send(false);
     let exit = prompt.serve().await;
     if exit.is_ok() {
         prompt.chat.leave().await;
@@ -113,6 +115,10 @@ impl Prompt {
                     print(clipboard::sequence(&text))?;
                     spawn_blocking(move || clipboard::offer_to_programs(&text));
                     self.chat.say("Sent the last answer to the clipboard.");
+                }
+                Effect::Clear => {
+                    self.chat.transcript.take();
+                    self.terminal.clear()?;
                 }
                 Effect::Quit => return Ok(true),
             }

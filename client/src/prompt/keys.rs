@@ -3,7 +3,7 @@
 use anyhow::Result;
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
 
-use super::state::Prompt;
+use super::{paste, state::Prompt};
 use crate::{
     chat::{Effect, then},
     daemon::explain,
@@ -47,12 +47,29 @@ impl Prompt {
                     }
                     return Ok(true);
                 }
-                _ => self.key(key),
+                _ => self.key_or_paste(key).await,
             },
-            Event::Paste(text) => self.paste(&text),
+            Event::Paste(text) => _ = self.paste(&text),
             _ => {}
         }
         Ok(false)
+    }
+
+    async fn key_or_paste(&mut self, key: KeyEvent) {
+        // What follows a command or a completion at once was typed ahead.
+        let is_command = || self.editor.is_empty() || slash::is_command(&self.editor.text());
+        let may_be_pasted = match key.code {
+            KeyCode::Tab => self.completions.is_none(),
+            KeyCode::Enter => !is_command(),
+            _ => false,
+        };
+        if may_be_pasted && let Some(pasted) = paste::starting_at(key, &mut self.terminal).await {
+            if self.paste(&pasted.text) && pasted.ends_in_enter {
+                self.send(false);
+            }
+        } else {
+            self.key(key);
+        }
     }
 
     fn key(&mut self, key: KeyEvent) {
@@ -62,6 +79,14 @@ impl Prompt {
         }
         let chosen = self.chosen_decision();
         self.chosen = None;
+        // Enter takes a folder as it is typed, and Tab goes into it.
+        if let (KeyCode::Tab, Some(menu)) = (key.code, &mut self.completions)
+            && menu
+                .selected()
+                .is_some_and(|it| it.text == self.editor.word().0)
+        {
+            menu.step(1);
+        }
         let completion = self.completions.take().and_then(Menu::pick);
         match (key.modifiers, key.code) {
             (NONE, KeyCode::Enter) => match (chosen, completion) {
@@ -137,7 +162,7 @@ impl Prompt {
         }
     }
 
-    fn send(&mut self, steer: bool) {
+    pub fn send(&mut self, steer: bool) {
         let text = self.editor.text();
         if text.trim().is_empty() {
             return;
@@ -180,8 +205,11 @@ impl Prompt {
         }
     }
 
-    fn paste(&mut self, text: &str) {
-        match (&mut self.picker, self.editor.check_size(text)) {
+    /// False if the text is too long.
+    fn paste(&mut self, text: &str) -> bool {
+        let checked = self.editor.check_size(text);
+        let fits = checked.is_ok();
+        match (&mut self.picker, checked) {
             (_, Err(error)) => self.chat.complain(&explain(error)),
             (Some(picker), _) => picker.menu.edit(|query| *query += &safe::line(text)),
             (None, _) => {
@@ -190,6 +218,7 @@ impl Prompt {
                 self.typed();
             }
         }
+        fits
     }
 
     fn search(&mut self) {

@@ -7,6 +7,7 @@ mod complete;
 mod editor;
 mod inline;
 mod keys;
+mod paste;
 mod plain;
 mod state;
 mod status;
@@ -24,11 +25,12 @@ use crate::{
     session::open::open_from_flags,
 };
 
-pub async fn run(daemon: Daemon) -> Result<Exit> {
+/// Unless it is empty, `question` is entered at once.
+pub async fn run(daemon: Daemon, question: &str) -> Result<Exit> {
     let attended = io::stdin().is_terminal();
     let chat = Chat::new(&daemon, open_from_flags(&daemon).await?, attended);
     match render::ink(&io::stdout()) {
-        ink if attended && ink != Ink::Plain => inline::run(chat, ink).await,
-        _ => plain::run(chat).await,
+        ink if attended && ink != Ink::Plain => inline::run(chat, ink, question).await,
+        _ => plain::run(chat, question).await,
     }
 }

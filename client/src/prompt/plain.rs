@@ -16,7 +16,8 @@ use crate::{
     slash,
 };
 
-pub async fn run(mut chat: Chat) -> Result<Exit> {
+pub async fn run(mut chat: Chat, question: &str) -> Result<Exit> {
+    slash::submit(&mut chat, question);
     let mut output = Output::plain_stdout();
     let mut lines = BufReader::new(stdin()).split(b'\n');
     let mut interrupts = signal(SignalKind::interrupt())?;
@@ -26,7 +27,7 @@ pub async fn run(mut chat: Chat) -> Result<Exit> {
         for effect in std::mem::take(&mut chat.effects) {
             match effect {
                 Effect::Ring if chat.attended => io::stderr().write_all(b"\x07")?,
-                Effect::Ring | Effect::GiveBack(_) | Effect::Recall(_) => {}
+                Effect::Ring | Effect::Clear | Effect::GiveBack(_) | Effect::Recall(_) => {}
                 Effect::Pick(list) => {
                     chat.transcript.block(numbered(&list));
                     picker = Some(list.menu);

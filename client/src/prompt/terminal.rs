@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
     panic,
     sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,8 @@ pub struct Terminal {
     painter: Painter,
     /// `None` while another program has the keyboard.
     events: Option<EventStream>,
+    /// An event that was read ahead.
+    unread: Option<Event>,
     /// The live area on screen.
     shown: Option<(Vec<Line>, Cursor, Size)>,
 }
@@ -46,6 +49,7 @@ impl Terminal {
         let mut terminal = Self {
             painter: Painter::new(ink),
             events: None,
+            unread: None,
             shown: None,
         };
         terminal.enter()?;
@@ -83,7 +87,22 @@ impl Terminal {
 
     /// `None` once the terminal has closed.
     pub async fn event(&mut self) -> Option<Event> {
-        self.events.as_mut()?.next().await?.ok()
+        match self.unread.take() {
+            None => self.events.as_mut()?.next().await?.ok(),
+            unread => unread,
+        }
+    }
+
+    /// Takes the next event, but only if it comes in time and `pick` wants it.
+    pub async fn event_within<T>(
+        &mut self,
+        time: Duration,
+        pick: fn(&Event) -> Option<T>,
+    ) -> Option<T> {
+        let event = tokio::time::timeout(time, self.event()).await.ok()??;
+        let picked = pick(&event);
+        self.unread = picked.is_none().then_some(event);
+        picked
     }
 
     pub fn paint(

@@ -64,6 +64,10 @@ impl<T> Menu<T> {
         self.selected = 0;
     }
 
+    pub fn selected(&self) -> Option<&T> {
+        Some(&self.choices[*self.matching.get(self.selected)?].value)
+    }
+
     pub fn pick(mut self) -> Option<T> {
         let index = *self.matching.get(self.selected)?;
         Some(self.choices.swap_remove(index).value)

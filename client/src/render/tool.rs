@@ -66,14 +66,12 @@ impl Frame {
     }
 
     /// For a call that asks after it has begun. Its heading is on screen, unless that was folded.
-    pub fn further_approval(self, asked: &ApprovalAsked, output: &str) -> Vec<Line> {
+    pub fn further_approval(self, asked: &ApprovalAsked) -> Vec<Line> {
         let action = asked.action.clone().unwrap_or_default();
-        let mut lines = self.output(output);
         match self.heading(&action) == self.unfolded().heading(&action) {
-            true => lines.extend(self.with_reason(Vec::new(), asked)),
-            false => lines.extend(self.approval(asked)),
+            true => self.with_reason(Vec::new(), asked),
+            false => self.approval(asked),
         }
-        lines
     }
 
     fn with_reason(self, mut lines: Vec<Line>, asked: &ApprovalAsked) -> Vec<Line> {
@@ -227,6 +225,16 @@ mod tests {
             text.ends_with(" ls\n  ? needs approval (51 rows above)"),
             "{text}"
         );
+    }
+
+    #[test]
+    fn a_second_approval_repeats_only_a_folded_heading() {
+        for (subject, headings) in [("ls", 0), ("a\nb\nc\nd\nrm -r src", 1)] {
+            let mut asked = ApprovalAsked::default();
+            asked.action.get_or_insert_default().subject = subject.into();
+            let text = unstyled(&FOLDED.further_approval(&asked));
+            assert_eq!(text.matches('●').count(), headings, "{text}");
+        }
     }
 
     #[test]

@@ -203,7 +203,7 @@ impl Transcript {
             Kind::ApprovalAsked(asked) => {
                 let id = asked.action.as_ref().map(|it| &it.call_id);
                 match self.call.take().filter(|call| Some(&call.id) == id) {
-                    Some(begun) => self.lines(frame.further_approval(asked, &begun.output)),
+                    Some(_) => self.lines(frame.further_approval(asked)),
                     None => self.block(frame.approval(asked)),
                 }
                 self.call = asked.action.as_ref().map(|it| OpenCall::new(it, true));

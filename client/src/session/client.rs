@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
-use mm_proto::v1::{Decision, Event, Session, event::Kind};
+use mm_proto::v1::{Decision, Event, Overrides, Session, event::Kind};
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
@@ -174,12 +174,29 @@ impl<T> SessionClient<T> {
         argument: &str,
     ) -> impl Future<Output = Result<R>> + use<T, R> {
         let (handle, argument) = (self.handle.clone(), argument.to_owned());
-        let mut yielded = self.last_event.subscribe();
+        let caught_up = self.caught_up();
         async move {
             let result = call(&handle, &argument).await?;
-            let written = handle.get().await?.last_event;
-            let _ = yielded.wait_for(|&number| number >= written).await;
-            Ok(result)
+            caught_up.await.and(Ok(result))
+        }
+    }
+
+    /// Like [`Self::run`]. It ends in the session as it then stands.
+    pub fn switch_model(&self, model: Overrides) -> impl Future<Output = Result<Session>> + use<T> {
+        let (handle, caught_up) = (self.handle.clone(), self.caught_up());
+        async move {
+            handle.switch_model(Some(model), false).await?;
+            caught_up.await
+        }
+    }
+
+    /// Waits for [`Self::next`] to yield all that the log holds at the first poll.
+    fn caught_up(&self) -> impl Future<Output = Result<Session>> + use<T> {
+        let (handle, mut yielded) = (self.handle.clone(), self.last_event.subscribe());
+        async move {
+            let session = handle.get().await?;
+            let _ = yielded.wait_for(|&it| it >= session.last_event).await;
+            Ok(session)
         }
     }
 }

@@ -159,6 +159,13 @@ impl SessionHandle {
         Ok(self.daemon.rpc().get_context(request).await?.into_inner())
     }
 
+    pub async fn mcp_servers(&self) -> Result<Vec<pb::McpServerReport>> {
+        let (session, caller) = self.address();
+        let request = pb::ListMcpServersRequest { session, caller };
+        let reply = self.daemon.rpc().list_mcp_servers(request).await?;
+        Ok(reply.into_inner().servers)
+    }
+
     pub async fn next_request(&self) -> Result<String> {
         let (session, caller) = self.address();
         let request = pb::GetNextRequestRequest { session, caller };

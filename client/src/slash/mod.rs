@@ -1,5 +1,6 @@
 //! `/commands` and `!command`. Each slash command is a row in `table.rs`.
 
+mod mcp;
 mod model;
 mod permissions;
 mod questions;
@@ -7,4 +8,4 @@ mod reports;
 mod session;
 mod table;
 
-pub use self::table::{COMMANDS, Run, Shown, find, submit};
+pub use self::table::{COMMANDS, Run, Shown, find, is_command, submit};

@@ -14,7 +14,7 @@ const KEYS: &[(&str, &str)] = &[
     ("enter", "Send; during a turn, queue"),
     ("ctrl+s", "Send into the running turn"),
     ("ctrl+j", "New line (also alt+enter, shift+enter)"),
-    ("@path", "Attach a file or an image"),
+    ("@path", "Attach a file, file:10-20, a folder/ or an image"),
     ("!command", "Run it, and show the model its output"),
     ("↑ ↓ ctrl+r", "Browse or search the history"),
     ("alt+↑", "Take back your last queued question"),

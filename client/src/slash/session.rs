@@ -1,13 +1,13 @@
 //! The commands that rename, copy, report on or leave the session.
 
-use std::{fs::File, io::Write, path::Path};
+use std::{collections::HashSet, fs::File, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use mm_proto::v1::{Overrides, Session};
 
 use super::reports;
 use crate::{
-    chat::{Chat, Lane, Then, then},
+    chat::{Chat, Effect, Lane, Then, then},
     export, home,
     render::{
         menu::Choice,
@@ -22,6 +22,16 @@ use crate::{
 const LISTED_SESSIONS: u32 = 500;
 
 pub fn new(chat: &mut Chat, name: &str) -> Result<()> {
+    start(chat, name, None);
+    Ok(())
+}
+
+pub fn clear(chat: &mut Chat, _: &str) -> Result<()> {
+    start(chat, "", Some(Effect::Clear));
+    Ok(())
+}
+
+fn start(chat: &mut Chat, name: &str, effect: Option<Effect>) {
     let (name, model) = (name.to_owned(), chat.client.session.model.clone());
     chat.call(Lane::Move, async move |SessionHandle { daemon, .. }| {
         ensure!(
@@ -29,9 +39,11 @@ pub fn new(chat: &mut Chat, name: &str) -> Result<()> {
             "There is a session {name} already. /resume {name} opens it."
         );
         let opened = open(&daemon, &name, &[], Undecided::Take(&model)).await?;
-        Ok(then(|chat| chat.attach(opened)))
+        Ok(then(|chat| {
+            chat.attach(opened);
+            chat.effects.extend(effect);
+        }))
     });
-    Ok(())
 }
 
 pub fn resume(chat: &mut Chat, name: &str) -> Result<()> {
@@ -67,6 +79,15 @@ fn offer_sessions(chat: &mut Chat) {
         sessions.retain(|session| session.id != it.id && !session.title.is_empty());
         ensure!(!sessions.is_empty(), "There is no other session.");
         sessions.sort_by_key(|session| session.directory != here);
+        let mut titles = HashSet::new();
+        let repeated = sessions.iter().filter(|it| !titles.insert(&it.title));
+        let repeated = HashSet::<_>::from_iter(repeated.map(|it| it.title.clone()));
+        for session in sessions
+            .iter_mut()
+            .filter(|it| repeated.contains(&it.title))
+        {
+            session.title = format!("{}: {}", session.name, session.title);
+        }
         let choices = sessions.into_iter().map(move |it| choice(it, &here));
         Ok(then(|chat| chat.offer("Resume which session?", choices)))
     });

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{model, permissions, questions, reports, session};
+use super::{mcp, model, permissions, questions, reports, session};
 use crate::{
     chat::{Chat, Effect, Lane, then},
     daemon::explain,
@@ -46,6 +46,7 @@ pub const COMMANDS: &[SlashCommand] = &[
         Anywhere("Listing rules", |session, words| permissions::run(session, words).map_ok(Shown::Verbatim).boxed())),
     row("think", "[on|off]", "Turn the model's reasoning on or off", AtPrompt(questions::think)),
     row("new", "[NAME]", "Start a new session", AtPrompt(session::new)),
+    row("clear", "", "Start a new session on an empty screen", AtPrompt(session::clear)),
     row("resume", "[NAME]", "Open another session", AtPrompt(session::resume)),
     row("retry", "", "Ask the last question again", AtPrompt(questions::retry)),
     row("copy", "", "Copy the last answer", AtPrompt(questions::copy)),
@@ -58,6 +59,8 @@ pub const COMMANDS: &[SlashCommand] = &[
     row("compact", "[FOCUS]", "Summarise the older turns now",
         Anywhere("Compacting", |session, focus| session.compact(focus).map_ok(nothing).boxed())),
     row("context", "", "Show what fills the window", AtPrompt(session::context)),
+    row("mcp", "", "Show each MCP server's state and cost",
+        Anywhere("Asking the servers", |session, _| mcp::report(session).map_ok(Shown::Verbatim).boxed())),
     row("fork", "[NAME]", "Go on in a copy of this session", AtPrompt(session::fork)),
     row("rename", "NAME", "Name this session", AtPrompt(session::rename)),
     row("export", "[FILE]", "Save the session as Markdown or .json", AtPrompt(session::export)),
@@ -110,6 +113,11 @@ pub fn find(line: &str) -> Option<(&'static SlashCommand, &str)> {
         .iter()
         .find(|it| it.name.eq_ignore_ascii_case(name));
     Some((found?, argument))
+}
+
+/// Whether `line` has the form of a slash command or a shell command.
+pub fn is_command(line: &str) -> bool {
+    split(line).is_some() || line.starts_with('!')
 }
 
 /// Acts on what the user has entered: an answer to an approval, a command or a question.

@@ -2,6 +2,7 @@
 
 mod handle;
 mod maintenance;
+mod mention;
 mod opening;
 mod permissions;
 mod question;

@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use mm_proto::MAX_MESSAGE_BYTES;
 use url::Url;
 
+use super::mention::{self, Named};
 use crate::{
     config::Settings,
     core::{
@@ -29,9 +30,9 @@ pub struct Draft {
 }
 
 pub enum Attachment {
-    /// The file that its name names.
+    /// The file, lines or directory that its name names.
     File,
-    /// The same, if there is such a file.
+    /// The same, if there is such a thing.
     Mention,
     Text(String),
     Image(Vec<u8>),
@@ -57,7 +58,7 @@ impl Draft {
         let path = |name: &str| settings.environment.absolute(name, directory);
         self.attachments
             .retain(|(name, attachment)| match attachment {
-                Attachment::Mention => path(name).is_file(),
+                Attachment::Mention => Named::find(name, path).is_some(),
                 Attachment::Data {
                     bytes,
                     optional: true,
@@ -89,7 +90,15 @@ impl Draft {
             let file = uri.and_then(|uri| uri.to_file_path().ok());
             let file = file.unwrap_or_else(|| path(&name));
             let attachment = match attachment {
-                Attachment::File | Attachment::Mention => read(&file).and_then(text_or_image),
+                Attachment::File | Attachment::Mention => match Named::find(&name, path) {
+                    Some(Named::Directory(it)) => Ok(Attachment::Text(mention::listing(&it))),
+                    Some(Named::Lines(file, first, last)) => {
+                        let lines = mention::lines(&file, first, last, MAX_TEXT_BYTES as u64);
+                        lines.and_then(text_or_image)
+                    }
+                    Some(Named::File(file)) => read(&file).and_then(text_or_image),
+                    None => read(&file).and_then(text_or_image),
+                },
                 Attachment::Data { bytes, .. } => text_or_image(bytes),
                 known => Ok(known),
             };

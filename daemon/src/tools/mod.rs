@@ -27,7 +27,7 @@ pub use self::{
     action::{Action, Output},
     builtin::{other_names, parse_rule},
     context::Scope,
-    mcp::mcp_server_of,
+    mcp::{Health, mcp_prefix, mcp_server_of},
     permissions::{policy::Approval, rule::Rule},
     process::{Group, set_umask},
     toolbox::{Toolbox, Tools},

@@ -109,6 +109,10 @@ impl Toolbox {
         (specs, warnings)
     }
 
+    pub async fn mcp_health(&self, scope: &Scope) -> Vec<(String, mcp::Health)> {
+        mcp::health(&self.context(scope)).await
+    }
+
     /// Checks a call and changes nothing. The error is for the model.
     pub async fn prepare(&self, call: Call, scope: &Scope) -> Result<Action, String> {
         let prepare = move |context: &CallContext| {

@@ -1,7 +1,8 @@
 //! `mm acp` against the scripted server. `real/editor.py` drives it with the official SDK.
 
 use mm_tests::{
-    Fixture, Gate, Process, Reply, assert_contains, assert_lacks, call, eventually, json, text,
+    Dialect, Fixture, Gate, MODEL, Options, Process, Reply, assert_contains, assert_lacks, call,
+    eventually, json, text,
 };
 use serde_json::Value;
 
@@ -263,4 +264,43 @@ async fn an_editor_sees_a_call_being_written_and_what_the_turn_changed() {
     assert_contains!(own.next_back().unwrap(), "completed");
     assert_contains!(editor.updates, r#""newText":"1\n"#);
     assert_contains!(editor.updates, "Changed a.py +3 new");
+}
+
+#[tokio::test]
+async fn an_editor_selects_the_mode_and_the_model() {
+    let fx = Fixture::with(Options {
+        models: vec![MODEL.into(), "other:8b".into()],
+        ..Dialect::Ollama.into()
+    });
+    let write = call("write", json!({"path": "a", "content": "b"}));
+    fx.server.script([write, text("Done.")]);
+    let mut editor = Editor::open(&fx, json!([])).await;
+    let session = editor.session.clone();
+    let select = |id, value| json!({"sessionId": session, "configId": id, "value": value});
+    let method = "session/set_config_option";
+    let mut selected = Value::Null;
+    // On a loaded machine, the list of models comes after the session has opened.
+    while !selected.to_string().contains("other") {
+        selected = editor.call(method, select("mode", "auto")).await;
+    }
+    let models = &selected["configOptions"][1];
+    assert_eq!(models["currentValue"], format!("{MODEL}:latest"));
+    assert_eq!(models["options"].as_array().unwrap().len(), 2);
+
+    let selected = editor.call(method, select("model", "other:8b")).await;
+    editor.prompt("Go").await;
+
+    assert_eq!(editor.result().await["stopReason"], "end_turn");
+    assert_eq!(selected["configOptions"][0]["currentValue"], "auto");
+    assert_eq!(selected["configOptions"][1]["currentValue"], "other:8b");
+    assert_contains!(editor.updates, r#""currentModeId":"auto""#);
+    assert_eq!(fx.server.last_request().model(), "other:8b");
+    assert!(fx.exists("a"));
+
+    let wrong = json!({"id": 1, "method": method, "params": select("model", "none")});
+    editor.send(wrong).await;
+    assert_eq!(editor.next().await["error"]["code"], -32602);
+    let load = json!({"sessionId": session, "cwd": fx.project, "mcpServers": []});
+    let loaded = editor.call("session/load", load).await;
+    assert_eq!(loaded["configOptions"][1]["currentValue"], "other:8b");
 }

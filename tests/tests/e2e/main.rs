@@ -13,6 +13,7 @@ mod faults;
 mod first_run;
 mod forgiving;
 mod gateway;
+mod habits;
 mod history;
 mod instance;
 mod limits;

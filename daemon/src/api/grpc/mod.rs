@@ -3,6 +3,7 @@
 mod changes;
 mod engine;
 mod inbound;
+mod mcp;
 mod outbound;
 mod rules;
 mod service;

@@ -408,6 +408,16 @@ impl AgentService for Api {
         reply(pb::ListModelsResponse { models, problems })
     }
 
+    async fn list_mcp_servers(
+        &self,
+        request: Request<pb::ListMcpServersRequest>,
+    ) -> Reply<pb::ListMcpServersResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let servers = super::mcp::reports(session.workspace(), &caller.environment).await?;
+        reply(pb::ListMcpServersResponse { servers })
+    }
+
     async fn list_commands(
         &self,
         request: Request<pb::ListCommandsRequest>,

@@ -35,6 +35,8 @@ pub struct Turns {
     pub changes: Changes,
     pub grants: Grants,
     keys: HashMap<String, u64>,
+    /// A fork has the original's title only until it gets a question of its own.
+    is_fresh_fork: bool,
 }
 
 #[derive(Default)]
@@ -81,7 +83,7 @@ impl Turns {
                 self.last_setup = Some(setup.clone());
             }
             Event::Queued(question) => {
-                if self.title.is_empty() {
+                if std::mem::take(&mut self.is_fresh_fork) || self.title.is_empty() {
                     self.title = title(question);
                 }
                 self.keys
@@ -125,7 +127,7 @@ impl Turns {
                 }
             }
             // The keys stay with the original.
-            Event::Forked => self.keys.clear(),
+            Event::Forked => (self.keys, self.is_fresh_fork) = (HashMap::new(), true),
             _ => {}
         }
         self.changes.apply(record);

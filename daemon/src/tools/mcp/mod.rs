@@ -13,7 +13,10 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value, value::RawValue};
 
 use self::{name::full_name, server::Server};
-pub use self::{name::mcp_server_of, server::Servers};
+pub use self::{
+    name::{mcp_prefix, mcp_server_of},
+    server::{Health, Servers},
+};
 use super::{Action, CallContext, policy};
 use crate::{
     config::McpServer,
@@ -39,6 +42,14 @@ pub async fn specs(context: &CallContext) -> (Vec<ToolSpec>, Vec<String>) {
     });
     let (specs, warnings): (Vec<_>, Vec<_>) = join_all(lists).await.into_iter().unzip();
     (specs.concat(), warnings.into_iter().flatten().collect())
+}
+
+/// How each server is, by name.
+pub async fn health(context: &CallContext) -> Vec<(String, Health)> {
+    let checks = context.scope.mcp.iter().map(|(name, config)| async move {
+        (name.clone(), server(name, config, context).check().await)
+    });
+    join_all(checks).await
 }
 
 pub fn prepare(call: &Call, context: &CallContext) -> anyhow::Result<Action> {

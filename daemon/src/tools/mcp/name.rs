@@ -14,3 +14,9 @@ pub fn full_name(server: &str, tool: &str) -> String {
     let (server, tool) = (words.join("_"), tool.replace(is_other, "_"));
     format!("{server}{SEPARATOR}{tool}")
 }
+
+/// What [`mcp_server_of`] gives for this server's tools.
+pub fn mcp_prefix(server: &str) -> String {
+    let name = full_name(server, "tool");
+    mcp_server_of(&name).unwrap_or_default().into()
+}

@@ -50,6 +50,12 @@ pub struct Server {
     stopping: CancellationToken,
 }
 
+pub enum Health {
+    Connected,
+    Starting,
+    Failed(String),
+}
+
 impl Servers {
     pub fn new(directory: PathBuf) -> Self {
         let running = Mutex::default();
@@ -120,6 +126,15 @@ impl Server {
         let late = "it is still starting, so this session has none of its tools yet";
         let problem = problem.or_else(|| tools.is_none().then(|| late.into()));
         (tools.unwrap_or_default(), problem)
+    }
+
+    /// Asks the server now, and starts it if need be.
+    pub async fn check(self: &Arc<Self>) -> Health {
+        let refresh = tokio::spawn(self.clone().refresh());
+        match timeout_at(Instant::now() + FIRST_WAIT, refresh).await {
+            Ok(_) => (self.problem.lock().clone()).map_or(Health::Connected, Health::Failed),
+            Err(_) => Health::Starting,
+        }
     }
 
     async fn refresh(self: Arc<Self>) {
