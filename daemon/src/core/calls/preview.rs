@@ -3,13 +3,16 @@
 //! It is for display, and looks at each character once. So it knows no format's grammar, only how
 //! formats set a text value off from its name. The [`Reader`](super::Reader) decides what runs.
 
-use std::{mem, sync::Arc};
+use std::{
+    mem,
+    sync::{Arc, LazyLock},
+};
 
-use super::normalise::offered;
+use super::{formats::FORMATS, normalise::offered};
 use crate::core::chat::{ToolSpec, arguments::means};
 
-/// What stands between an argument's name and its value, less white space.
-const OPENERS: [(&str, Quoting); 12] = [
+/// What stands between an argument's name and its value in a literal, less white space.
+const IN_LITERALS: [(&str, Quoting); 8] = [
     ("\":\"", Quoting::Quote('"')),
     ("':\"", Quoting::Quote('"')),
     (":\"", Quoting::Quote('"')),
@@ -17,12 +20,34 @@ const OPENERS: [(&str, Quoting); 12] = [
     ("\":'", Quoting::Quote('\'')),
     ("':'", Quoting::Quote('\'')),
     ("='", Quoting::Quote('\'')),
-    (">", Quoting::Tag("</parameter>")),
-    ("\">", Quoting::Tag("</parameter>")),
-    ("\"string=\"true\">", Quoting::Tag("</｜DSML｜parameter>")),
-    ("</arg_key><arg_value>", Quoting::Tag("</arg_value>")),
     (":<|\"|>", Quoting::Tag("<|\"|>")),
 ];
+/// The same for all formats. Several may share an opener, and differ in their closing tags.
+static OPENERS: LazyLock<Vec<(String, Quoting)>> = LazyLock::new(|| {
+    let mut openers = Vec::from(IN_LITERALS.map(|(opener, quoting)| (opener.into(), quoting)));
+    for argument in FORMATS.iter().filter_map(|format| format.argument.as_ref()) {
+        let mut spellings = vec![String::new()];
+        for piece in argument
+            .open
+            .split(' ')
+            .skip_while(|it| *it != "KEY")
+            .skip(1)
+        {
+            let text = piece.trim_start_matches('?').replace("ID", "string");
+            let longer = Vec::from_iter(spellings.iter().map(|it| format!("{it}{text}")));
+            spellings.retain(|_| piece.starts_with('?') || piece == "ID");
+            spellings.extend(longer);
+        }
+        openers.extend(
+            spellings
+                .into_iter()
+                .map(|it| (it, Quoting::Tag(argument.close))),
+        );
+    }
+    openers
+});
+/// These come before the name of a tool or an argument, which must not be skipped as a value.
+const LABELS: [&str; 4] = ["name", "tool_name", "tool", "key"];
 const MAX_WORD_BYTES: usize = 256;
 
 /// The part of an answer that is, or may turn out to be, the latest call.
@@ -87,6 +112,8 @@ impl Default for State {
 
 struct Value {
     quoting: Quoting,
+    /// The tags that may end it.
+    closers: Vec<String>,
     /// `None` if it is no argument of the tool.
     shown_as: Option<fn(String) -> Glimpse>,
     /// What may be the start of an escape or of the closing tag.
@@ -140,9 +167,9 @@ impl Preview {
                 match OPENERS.iter().find(|(it, _)| it.starts_with(&**gap)) {
                     Some((opener, _)) if opener.len() > gap.len() => {}
                     found => {
-                        let word = mem::take(word);
+                        let (word, gap) = (mem::take(word), mem::take(gap));
                         self.state = State::default();
-                        self.take_word(&word, found.map(|it| it.1), glimpses);
+                        self.take_word(&word, &gap, glimpses);
                         if found.is_none() {
                             self.step(c, glimpses);
                         }
@@ -163,8 +190,10 @@ impl Preview {
         }
     }
 
-    /// A word names an argument, a tool or nothing. `quoting` is set if an opener follows it.
-    fn take_word(&mut self, word: &str, quoting: Option<Quoting>, glimpses: &mut Vec<Glimpse>) {
+    /// A word names an argument, a tool or nothing. `gap` is what follows it.
+    fn take_word(&mut self, word: &str, gap: &str, glimpses: &mut Vec<Glimpse>) {
+        let quotings = || OPENERS.iter().filter(|it| it.0 == gap).map(|it| it.1);
+        let quoting = quotings().next();
         let shown_as: Option<fn(String) -> Glimpse> = match (quoting, self.argument(word)) {
             (Some(_), Some((tool, argument))) => {
                 // Text that only names a tool is often no call.
@@ -178,7 +207,9 @@ impl Preview {
                     Some(Glimpse::Text)
                 }
             }
-            (Some(Quoting::Quote(_)), None) if self.tool.is_some() && word != "name" => None,
+            (Some(Quoting::Quote(_)), None) if self.tool.is_some() && !LABELS.contains(&word) => {
+                None
+            }
             _ => {
                 if let Some(tool) = self.find(word).filter(|_| !self.source.0) {
                     (self.tool, self.is_announced) = (Some(tool), false);
@@ -186,9 +217,14 @@ impl Preview {
                 return;
             }
         };
+        let closers = quotings().filter_map(|quoting| match quoting {
+            Quoting::Tag(tag) => Some(tag.replace(" KEY ", word)),
+            Quoting::Quote(_) => None,
+        });
         self.state = quoting.map_or_else(State::default, |quoting| {
             State::Value(Value {
                 quoting,
+                closers: closers.collect(),
                 shown_as,
                 held: String::new(),
                 is_first: true,
@@ -240,12 +276,13 @@ impl Value {
             }
             // The template's line break before a value is no part of it.
             Quoting::Tag(_) if is_first && c == '\n' => Some(String::new()),
-            Quoting::Tag(tag) => {
+            Quoting::Tag(_) => {
                 self.held.push(c);
                 let mut starts = self.held.char_indices().map(|(at, _)| at);
-                let start = starts.find(|&at| tag.starts_with(&self.held[at..]));
+                let start = starts
+                    .find(|&at| (self.closers.iter()).any(|it| it.starts_with(&self.held[at..])));
                 let start = start.unwrap_or(self.held.len());
-                (self.held != tag).then(|| self.held.drain(..start).collect())
+                (!self.closers.contains(&self.held)).then(|| self.held.drain(..start).collect())
             }
         }
     }
@@ -304,6 +341,13 @@ mod tests {
             "<function=write>\n<parameter=path>\na</parameter><parameter=content>\n<b\n😀</para",
             "write<arg_key>path</arg_key>\n<arg_value>a</arg_value>\
              <arg_key>content</arg_key><arg_value><b\n😀</arg_value>",
+            "<|open|>call tool=\"write\" index=\"1\"<|sep|>\
+             <|open|>argument key=\"path\" type=\"string\"<|sep|>a<|close|>argument<|sep|>\
+             <|open|>argument key=\"content\"<|sep|><b\n😀",
+            "]<]minimax[>[<invoke name=\"write\">]<]minimax[>[<path>a]<]minimax[>[</path>\
+             ]<]minimax[>[<content><b\n😀",
+            "<｜DSML｜invoke name=\"write\"><｜DSML｜parameter name=\"path\" string=\"true\">a\
+             </｜DSML｜parameter><｜DSML｜parameter name=\"content\" string=\"true\"><b\n😀",
             "call:write{path:<|\"|>a<|\"|>,content:<|\"|><b\n😀<|\"|>}",
             "<invoke name=\"write\"><parameter name=\"path\">a</parameter>\
              <parameter name=\"content\"><b\n😀",
