@@ -31,7 +31,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     #[command(hide = true)]
-    Sandbox(sandbox::Arguments),
+    Sandbox(Box<sandbox::Arguments>),
+    #[command(hide = true)]
+    Enclosure(sandbox::Holding),
 }
 
 fn main() -> ExitCode {
@@ -45,8 +47,10 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
-    if let Some(Command::Sandbox(arguments)) = arguments.command {
-        return Err(sandbox::exec(&arguments));
+    match arguments.command {
+        Some(Command::Sandbox(arguments)) => return Err(sandbox::exec(&arguments)),
+        Some(Command::Enclosure(holding)) => return holding.run(),
+        None => {}
     }
     if arguments.print_schema {
         let schema = schemars::schema_for!(mmd::Layer);

@@ -120,6 +120,7 @@ impl Workspace {
     pub(super) fn scope_of(&self, model: &Model) -> Result<Scope> {
         Ok(Scope {
             sees_images: model.probe().vision == Some(true),
+            model_server: Some(model.server().url().clone()),
             ..self.scope(model.settings(), model.budget().unwrap_or(Budget::ASSUMED))?
         })
     }
@@ -147,6 +148,8 @@ impl Workspace {
             user_directory: settings.user_directory.clone(),
             output_bytes: budget.output_bytes(),
             sees_images: false,
+            model_server: None,
+            requests: None,
         })
     }
 

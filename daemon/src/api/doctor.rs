@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use bytesize::ByteSize;
 use serde_json::Map;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::block_in_place};
 
 use crate::{
     agent::{Services, idle::policy},
@@ -65,7 +65,10 @@ impl Doctor {
         }
         self.setting("mode", settings.mode.name(), settings.source("mode"));
         match sandbox::check().and_then(|()| sandbox::check_mounts()) {
-            Ok(()) => self.say("sandbox", Severity::Info, "available for auto mode"),
+            Ok(()) => match block_in_place(|| sandbox::limitation(&self.services.paths.data)) {
+                None => self.say("sandbox", Severity::Info, "available for auto mode"),
+                Some(limitation) => self.say("sandbox", Severity::Warning, limitation),
+            },
             Err(reason) => self.say(
                 "sandbox",
                 Severity::Warning,

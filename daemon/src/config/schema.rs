@@ -160,9 +160,11 @@ pub struct Compaction {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sandbox {
-    /// Whether commands may use the network.
+    /// Whether commands may use the network without asking.
     #[serde(deserialize_with = "scalar::switch")]
     pub network: Option<bool>,
+    /// The ports of this machine's own services that commands may reach, such as a database's.
+    pub ports: Vec<u16>,
     /// More directories that commands may write to.
     pub writable: Vec<PathBuf>,
     /// The names of variables that commands get although they look like secrets.

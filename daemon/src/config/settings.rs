@@ -269,6 +269,7 @@ impl Settings {
         self.allow.extend_from_slice(&layer.allow);
         let writable = &layer.sandbox.writable;
         self.sandbox.writable.extend_from_slice(writable);
+        self.sandbox.ports.extend_from_slice(&layer.sandbox.ports);
         self.sandbox.env.extend_from_slice(&layer.sandbox.env);
 
         let reported = [

@@ -53,6 +53,13 @@ impl Action {
         }
     }
 
+    /// Stands for the rest of a running call, which needs this approval.
+    pub fn going_on(approval: Approval) -> Self {
+        Self::new(String::new(), Some(approval), |_, _| {
+            Box::pin(async { Ok(Output::default()) })
+        })
+    }
+
     /// An action that only reads, on a thread that a cancel does not wait for.
     pub(super) fn reading(
         subject: String,

@@ -3,19 +3,23 @@
 use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use tokio::task::spawn_blocking;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::spawn_blocking,
+};
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
 use super::{
     mcp,
     permissions::{private::PrivateFiles, rule::Rule},
     process::Background,
-    sandbox::guarded::{History, Scanner},
+    sandbox::{guarded::History, session::SessionSandbox},
     seen::Seen,
 };
 use crate::{
@@ -42,6 +46,18 @@ pub struct Scope {
     /// The cap on a result's text.
     pub output_bytes: usize,
     pub sees_images: bool,
+    /// Stays out of a sandboxed command's reach.
+    pub model_server: Option<Url>,
+    /// Where a running call asks for more than it began with.
+    pub requests: Option<mpsc::Sender<Request>>,
+}
+
+/// An approval that a call needs while it runs.
+pub struct Request {
+    pub reason: String,
+    pub rules: Vec<Rule>,
+    /// Takes the reason if it is denied.
+    pub answer: oneshot::Sender<Option<String>>,
 }
 
 /// What outlasts a call. All its paths are resolved.
@@ -52,7 +68,9 @@ pub struct SessionState {
     /// `TMPDIR` in the sandbox.
     pub temporary: PathBuf,
     pub seen: Seen,
-    pub scanner: Mutex<Scanner>,
+    /// Holds what commands write to the package caches.
+    pub enclosure_files: PathBuf,
+    pub sandbox: Arc<SessionSandbox>,
     /// The sandbox's copies, by git directory.
     pub histories: Mutex<HashMap<PathBuf, History>>,
     pub shared: Arc<Shared>,
@@ -65,6 +83,8 @@ pub struct Shared {
     /// Holds a temporary directory for each session, until the daemon stops.
     pub temporary: PathBuf,
     pub background: Background,
+    /// By session. One outlasts its session's time in memory while it has a background command.
+    pub sandboxes: Mutex<HashMap<String, Weak<SessionSandbox>>>,
     pub mcp: mcp::Servers,
 }
 
@@ -106,6 +126,23 @@ impl CallContext {
     ) -> anyhow::Result<T> {
         let task = spawn_blocking(move || work(&self));
         task.await.context("The tool failed")?
+    }
+
+    /// Asks the user in the middle of a call. Returns the reason if that is denied.
+    pub async fn ask(&self, reason: String, rules: Vec<Rule>) -> Option<String> {
+        let (answer, answered) = oneshot::channel();
+        if let Some(requests) = &self.scope.requests {
+            _ = requests
+                .send(Request {
+                    reason,
+                    rules,
+                    answer,
+                })
+                .await;
+        } else {
+            drop(answer);
+        }
+        (answered.await).unwrap_or_else(|_| Some("nobody is there to approve it".into()))
     }
 
     /// Where a path from the model really leads.

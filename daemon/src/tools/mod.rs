@@ -26,7 +26,7 @@ use self::{
 pub use self::{
     action::{Action, Output},
     builtin::{other_names, parse_rule},
-    context::Scope,
+    context::{Request, Scope},
     mcp::{Health, mcp_prefix, mcp_server_of},
     permissions::{policy::Approval, rule::Rule},
     process::{Group, set_umask},

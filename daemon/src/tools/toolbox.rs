@@ -4,13 +4,14 @@ use std::{
     collections::HashSet,
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use anyhow::ensure;
+use futures_util::future::join_all;
 use mm_proto::paths::Paths;
 use parking_lot::Mutex;
-use tokio::task::block_in_place;
+use tokio::task::{block_in_place, spawn_blocking};
 
 use super::{
     action::{Action, OnOutput, Output},
@@ -18,7 +19,7 @@ use super::{
     context::{CallContext, Scope, SessionState, Shared},
     mcp,
     process::Background,
-    sandbox::guarded,
+    sandbox::{guarded, session::SessionSandbox},
     seen::{ALL_LINES, Seen},
 };
 use crate::{
@@ -54,6 +55,7 @@ impl Tools {
             data,
             logs: path::real(&paths.logs),
             background: Background::default(),
+            sandboxes: Mutex::default(),
         }))
     }
 
@@ -65,7 +67,8 @@ impl Tools {
                 saved_output: self.scratch(session).join("out"),
                 temporary: self.0.temporary.join(session),
                 seen: self.seen(session),
-                scanner: Mutex::default(),
+                enclosure_files: self.enclosure_files(session),
+                sandbox: self.sandbox(session),
                 histories: Mutex::default(),
                 shared: self.0.clone(),
             }),
@@ -81,13 +84,33 @@ impl Tools {
     /// Ends the session's background commands and deletes its saved output.
     pub fn remove(&self, session: &str) -> io::Result<()> {
         self.0.background.end(session);
+        self.sandbox(session).close();
+        path::remove_tree(&self.enclosure_files(session))?;
         path::remove_tree(&self.scratch(session))?;
         path::remove_tree(&self.0.temporary.join(session))
     }
 
     pub async fn shutdown(&self) {
         tokio::join!(self.0.background.stop(|_| true), self.0.mcp.shutdown());
+        let open = Vec::from_iter(self.0.sandboxes.lock().values().filter_map(Weak::upgrade));
+        join_all(
+            open.into_iter()
+                .map(|it| spawn_blocking(move || it.close())),
+        )
+        .await;
         _ = block_in_place(|| path::remove_tree(&self.0.temporary));
+    }
+
+    fn sandbox(&self, session: &str) -> Arc<SessionSandbox> {
+        let mut all = self.0.sandboxes.lock();
+        all.retain(|_, sandbox| sandbox.strong_count() > 0);
+        let sandbox = all.get(session).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(session.into(), Arc::downgrade(&sandbox));
+        sandbox
+    }
+
+    fn enclosure_files(&self, session: &str) -> PathBuf {
+        self.0.temporary.join(format!("enclosure-{session}"))
     }
 
     fn scratch(&self, session: &str) -> PathBuf {
@@ -141,6 +164,9 @@ impl Toolbox {
         context.scope.output_bytes -= text.len().min(scope.output_bytes / 2);
         let _on_drop = context.cancelled.clone().drop_guard();
 
+        if action.may_write {
+            warnings.extend(self.check_left_running());
+        }
         let context = Arc::new(context);
         let output = (action.run)(&context, on_output).await;
         let mut output = output.unwrap_or_else(|error| Output::failure(&error));
@@ -151,6 +177,7 @@ impl Toolbox {
 
     /// Runs a command that the user typed, never in the sandbox.
     pub async fn run_for_user(&self, command: &str, scope: &Scope) -> Output {
+        block_in_place(|| self.session.sandbox.check_left_running());
         let command = builtin::ShellCommand::of_user(command);
         let output = command.run(&self.context(scope), &|_| {}).await;
         output.unwrap_or_else(|error| Output::failure(&error))
@@ -159,6 +186,12 @@ impl Toolbox {
     /// Ends what a cancelled turn's commands left running with `&`.
     pub fn end_turn(&self, cancelled: bool) {
         (self.session.shared.background).end_turn(&self.session.id, cancelled);
+    }
+
+    /// Disarms the repositories that background commands may have made. Returns warnings for the user.
+    pub fn check_left_running(&self) -> Vec<String> {
+        block_in_place(|| self.session.sandbox.check_left_running());
+        self.session.sandbox.take_warnings()
     }
 
     /// Whether a command has gone into the background since this was last asked.

@@ -2,7 +2,10 @@
 
 use std::{pin::pin, time::Duration};
 
-use tokio::time::timeout;
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 
 use super::{
     end::End,
@@ -22,7 +25,7 @@ use crate::{
     },
     log::{ActivityKind, Writer},
     models::{Model, Reservation},
-    tools::{Action, Approval, Output, Scope},
+    tools::{Action, Approval, Output, Request, Scope},
 };
 
 const CANNOT_APPROVE: &str = "it needs approval, and the client that asked cannot give any";
@@ -268,13 +271,22 @@ impl<'a> Attempt<'a> {
             });
         }
         let show = |text: &str| log.presence().show_output(text);
+        let (requests, mut requested) = mpsc::channel(1);
+        let scope = &Scope {
+            requests: Some(requests),
+            ..scope.clone()
+        };
         let mut running = pin!(agent.workspace().toolbox().run(action, scope, &show));
-        // The tool may itself be waiting for the server, as `mm ask` in a command does.
-        let mut output = match timeout(self.worth_of_cache(), &mut running).await {
-            Ok(output) => output,
-            Err(_) => {
-                *self.reservation = None;
-                running.await
+        let mut hold = pin!(sleep(self.worth_of_cache()));
+        let mut output = loop {
+            tokio::select! {
+                output = &mut running => break output,
+                // The tool may itself be waiting for the server, as `mm ask` in a command does.
+                () = &mut hold, if self.reservation.is_some() => *self.reservation = None,
+                Some(Request { reason, rules, answer }) = requested.recv() => {
+                    let rest = Action::going_on(Approval { reason, rules });
+                    _ = answer.send(self.objection(&rest).await?);
+                }
             }
         };
         if may_write {

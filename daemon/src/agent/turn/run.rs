@@ -9,7 +9,7 @@ use crate::{
     core::{
         context::notes,
         error::{Error, Result},
-        event::{Asked, Event, Outcome, Question},
+        event::{Asked, Event, Outcome, Question, Severity},
     },
     log::Writer,
     models::{Model, Unresolved},
@@ -72,6 +72,9 @@ pub async fn run(
         .toolbox()
         .end_turn(end.outcome == Outcome::Cancelled);
     agent.record_changes(&settings.environment).await?;
+    for warning in workspace.toolbox().check_left_running() {
+        log.notice(Severity::Warning, warning)?;
+    }
     let summary = (agent.summary_of_turn(number, started, &settings.environment)).await;
     workspace.checkpoints().tidy(&settings.environment);
     tracing::info!(session = log.id(), turn = number, outcome = ?end.outcome, "turn ended");

@@ -71,7 +71,10 @@ pub(super) fn mode(before: Option<Mode>, now: Mode) -> String {
     let meaning = match now {
         Mode::Plan => "nothing may change: look at what you need, then answer with a plan in steps",
         Mode::Ask => "the user approves commands and edits",
-        Mode::Auto => "commands run in a sandbox",
+        Mode::Auto => {
+            "commands run in a sandbox: no writing outside the project and $TMPDIR, no secrets, \
+             none of the user's local services; the user is asked when one tries the internet"
+        }
         Mode::Full => "tools run without asking",
     };
     let handover = match before {

@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{
+    attend::{Ending, attend},
     descriptor::Descriptor,
     parameter::{Kind::*, Role::*},
     pipe_reader::PipeReader,
@@ -27,8 +28,8 @@ use crate::{
     tools::{
         Action, Approval, CallContext, Capture, Group, Matching, OnOutput, Output, looking, policy,
         sandbox::{
-            self,
             guarded::{Guard, Layout},
+            network::Gate,
         },
         set_umask,
     },
@@ -213,11 +214,12 @@ impl ShellCommand {
         context: &CallContext,
         on_output: OnOutput<'_>,
     ) -> anyhow::Result<Output> {
-        let (session, is_sandboxed) = (&context.session, self.sandbox.is_some());
+        let session = &context.session;
+        let directory = self.directory.as_ref().unwrap_or(&context.project);
         // Made before the group, so that a cancel drops the group first.
-        let mut guard = (self.sandbox.take()).map(|it| Guard::new(it, &self.command, context));
+        let mut guard =
+            (self.sandbox.take()).map(|it| Guard::new(it, &self.command, directory, context));
         let (mut child, group, pipe) = block_in_place(|| {
-            let directory = self.directory.as_ref().unwrap_or(&context.project);
             context.confirm(directory)?;
             let spawned = self.spawn(directory, guard.as_mut(), context);
             spawned.with_context(|| format!("Cannot start a shell in {}", directory.display()))
@@ -228,16 +230,28 @@ impl ShellCommand {
         } else {
             self.timeout
         };
-        let status = reader.follow(&mut child, patience, on_output).await?;
+        let gate = guard.as_ref().and_then(Guard::gate);
+        let ending = attend(
+            (&mut reader, &mut child),
+            patience,
+            gate,
+            context,
+            on_output,
+        )
+        .await?;
+        let status = ending.status();
 
         let mut notes = Vec::from_iter(status.and_then(describe));
         let timed_out = status.is_none() && !self.background;
         let mut group = Some(group);
         if let Some(group) = group.take_if(|_| timed_out) {
-            notes.push(format!(
-                "Stopped after {} s. Set a longer timeout, or background for a server.",
-                patience.as_secs()
-            ));
+            notes.push(match ending {
+                Ending::Stalled => "Stopped, since it was waiting for the network".into(),
+                _ => format!(
+                    "Stopped after {} s. Set a longer timeout, or background for a server.",
+                    patience.as_secs()
+                ),
+            });
             _ = tokio::join!(group.end(), timeout(START_UP, child.wait()));
         }
         _ = timeout(LAST_WORDS, reader.read_to_end()).await;
@@ -256,20 +270,29 @@ impl ShellCommand {
                 false => group.release(),
             }
         }
-        let warnings = guard.map_or_else(Vec::new, |mut guard| block_in_place(|| guard.mend()));
+        notes.extend(gate.and_then(Gate::take_refusal));
+        let moved = gate.map(Gate::take_moved_ports).unwrap_or_default();
+        let mend = |guard: &mut Guard| block_in_place(|| guard.mend());
+        let mut warnings = guard.as_mut().map(mend).unwrap_or_default();
         let undone = (!warnings.is_empty()).then(|| warnings.join("; "));
+        warnings.extend(moved);
         notes.extend_from_slice(&warnings);
+        let failed =
+            timed_out || undone.is_some() || status.is_some_and(|status| !status.success());
+        let guard = guard.as_ref().filter(|_| failed);
+        notes.extend(
+            guard
+                .and_then(Guard::gate)
+                .map(Gate::failures)
+                .unwrap_or_default(),
+        );
         let notes: String = notes.iter().map(|note| format!("\n[{note}]")).collect();
         let room = context.scope.output_bytes.saturating_sub(notes.len());
         let printed = reader.capture.text(room);
         // A process that is still running would block on a full pipe, or die on a closed one.
         tokio::spawn(async move { tokio::join!(reader.read_to_end(), child.wait()) });
 
-        let failed =
-            timed_out || undone.is_some() || status.is_some_and(|status| !status.success());
-        let may_be_blocked = is_sandboxed && failed;
-        let refusal = may_be_blocked.then(|| sandbox::refusal(&printed)).flatten();
-        let refusal = undone.as_deref().or(refusal);
+        let refusal = undone.or_else(|| guard?.refusal(&printed));
         let text = match (printed.trim_end(), notes.trim_start()) {
             ("", "") => "[No output]".into(),
             ("", notes) => notes.into(),
@@ -278,7 +301,7 @@ impl ShellCommand {
         Ok(Output {
             failed,
             warnings,
-            outside: refusal.map(|line| self.outside(line, context)),
+            outside: refusal.map(|line| self.outside(&line, context)),
             ..text.into()
         })
     }
@@ -295,7 +318,7 @@ impl ShellCommand {
             Some(guard) => guard.command(&shell, self.background, &UNATTENDED)?,
             None => {
                 let mut command = Command::new(shell);
-                command.env_clear();
+                command.env_clear().stdin(Stdio::null());
                 command.envs(context.scope.environment.iter().chain(UNATTENDED));
                 command
             }
@@ -305,7 +328,6 @@ impl ShellCommand {
         command
             .args(["-c", "--", &self.command])
             .current_dir(directory)
-            .stdin(Stdio::null())
             .stdout(input.try_clone()?)
             .stderr(input);
         set_umask(&mut command, context.scope.environment.umask());

@@ -6,6 +6,7 @@ mod read;
 mod search;
 mod write;
 
+mod attend;
 mod change;
 mod descriptor;
 mod parameter;
@@ -17,7 +18,7 @@ use anyhow::bail;
 
 pub use self::bash::ShellCommand;
 use self::descriptor::Descriptor;
-use super::{Action, CallContext, Matching, Rule, Scope, mcp_server_of};
+use super::{Action, CallContext, Matching, Rule, Scope, mcp_server_of, sandbox::network};
 use crate::core::chat::{Call, arguments::is_among};
 
 const ALL: &[Descriptor] = &[
@@ -51,7 +52,8 @@ pub fn other_names(name: &str) -> &'static str {
 pub fn parse_rule(text: &str) -> Result<Rule, String> {
     Rule::parse(text, |name| {
         let builtin = ALL.iter().find(|tool| tool.is_named(name));
-        (builtin.map(|tool| tool.rules)).or(mcp_server_of(name).map(|_| Matching::Name))
+        let goes_by_name = name == network::RULE || mcp_server_of(name).is_some();
+        (builtin.map(|tool| tool.rules)).or(goes_by_name.then_some(Matching::Name))
     })
 }
 

@@ -19,6 +19,8 @@ pub struct PipeReader {
     /// `None` once every process has closed it.
     pipe: Option<pipe::Receiver>,
     pub capture: Capture,
+    /// How much has been read.
+    pub bytes: usize,
     /// The latest output that watchers have not had.
     unsent: Vec<u8>,
 }
@@ -28,6 +30,7 @@ impl PipeReader {
         Self {
             pipe: Some(pipe),
             capture,
+            bytes: 0,
             unsent: Vec::new(),
         }
     }
@@ -71,6 +74,7 @@ impl PipeReader {
             self.pipe = None;
         }
         self.capture.push(&self.unsent[start..]);
+        self.bytes += self.unsent.len() - start;
         let excess = self.unsent.len().saturating_sub(LIVE_BYTES);
         self.unsent.drain(..excess);
     }

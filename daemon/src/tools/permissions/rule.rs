@@ -10,8 +10,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use super::syntax::{self, Word};
 use crate::{config::Environment, tools::mcp::mcp_server_of};
 
-const FORMS: &str =
-    "write bash(COMMAND), bash(COMMAND *), edit(GLOB), read(GLOB), SERVER__TOOL or SERVER__*";
+const FORMS: &str = "write bash(COMMAND), bash(COMMAND *), edit(GLOB), read(GLOB), network, SERVER__TOOL or SERVER__*";
 
 /// "Always" on one of these covers any further arguments. On another command, only the same ones.
 const ROUTINE: &[&str] = &[

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -12,18 +13,22 @@ use landlock::{
     ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
+use rustix::fs::{FsWord, statfs};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
 };
 
-use super::{Mounts, Policy, namespace};
+use super::{Joining, Mounts, Policy, enclosure, namespace};
 use crate::files::path;
 
 /// Before this version, any file could be truncated.
 const OLDEST: ABI = ABI::V3;
 /// Adds limits on device ioctls and signals, where the kernel has them.
 const NEWEST: ABI = ABI::V6;
+
+/// What `statfs` calls overlayfs.
+const OVERLAY: FsWord = 0x794c_7630;
 
 /// Other devices are out of reach: among them are disks and the user's terminals.
 const DEVICES: [&str; 6] = [
@@ -45,15 +50,27 @@ pub fn check() -> Result<(), String> {
     }
 }
 
-pub fn enter(policy: &Policy, mounts: &Mounts) -> anyhow::Result<()> {
+pub fn enter(policy: &Policy, mounts: &Mounts, joining: &Joining) -> anyhow::Result<()> {
     // Read first, since a new user namespace grants them all.
     let capabilities = caps::read(None, CapSet::Effective)?;
-    if !mounts.is_empty() {
-        namespace::enter(mounts, &Vec::from_iter(policy.roots()))?;
+    let is_enclosed = joining.holder.is_some();
+    if is_enclosed || !mounts.is_empty() {
+        namespace::enter(mounts, joining, &Vec::from_iter(policy.roots()))?;
     }
-    limit_files(policy)?;
+    limit_files(policy, joining)?;
     drop_capabilities(capabilities)?;
-    limit_sockets(policy.network)
+    limit_calls(policy.network, is_enclosed)?;
+    if is_enclosed {
+        enclosure::report_to_daemon()?;
+    }
+    Ok(())
+}
+
+/// An overlay is gone if the user has since removed the cache beneath it.
+fn is_overlay(cache: &Path) -> bool {
+    let device = |path: &Path| Some(path.symlink_metadata().ok()?.dev());
+    statfs(cache).is_ok_and(|it| it.f_type == OVERLAY)
+        && device(cache) != cache.parent().and_then(device)
 }
 
 fn required() -> Result<Ruleset, RulesetError> {
@@ -62,23 +79,29 @@ fn required() -> Result<Ruleset, RulesetError> {
         .handle_access(AccessFs::from_all(OLDEST))
 }
 
-fn limit_files(policy: &Policy) -> anyhow::Result<()> {
+fn limit_files(policy: &Policy, joining: &Joining) -> anyhow::Result<()> {
     let hidden = policy.hidden.iter().map(PathBuf::as_path);
     let hidden: Vec<_> = hidden.chain([Path::new("/dev")]).collect();
     let mut readable = policy.readable.clone();
     all_except(Path::new("/"), &hidden, &mut readable);
     let write = AccessFs::from_all(NEWEST) & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    let overlays = joining.overlaid.iter().filter(|cache| is_overlay(cache));
+    // In an enclosure it sees only its session's processes, and may stop an earlier command's server.
+    let scope = match joining.holder {
+        Some(_) => Scope::AbstractUnixSocket.into(),
+        None => Scope::from_all(NEWEST),
+    };
 
     let status = required()?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(NEWEST))?
-        .scope(Scope::from_all(NEWEST))?
+        .scope(scope)?
         .create()?
         // Build tools list the directories above a project, and this right reaches all below them.
         .add_rules(path_beneath_rules(["/"], AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(readable, AccessFs::from_read(NEWEST)))?
         .add_rules(path_beneath_rules(DEVICES, AccessFs::from_file(NEWEST)))?
-        .add_rules(path_beneath_rules(policy.roots(), write))?
+        .add_rules(path_beneath_rules(policy.roots().chain(overlays), write))?
         .restrict_self()?;
     let is_enforced = status.ruleset != RulesetStatus::NotEnforced && status.no_new_privs;
     ensure!(is_enforced, "the kernel does not enforce Landlock");
@@ -115,13 +138,13 @@ fn drop_capabilities(mut kept: CapsHashSet) -> anyhow::Result<()> {
 }
 
 /// Unix sockets are always refused: through mmd's, a command could approve itself.
-fn limit_sockets(network: bool) -> anyhow::Result<()> {
+fn limit_calls(network: bool, is_enclosed: bool) -> anyhow::Result<()> {
     let argument = |index, comparison, value: i32| {
         let value = value.cast_unsigned().into();
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value)
     };
     // Netlink only tells a program which interfaces there are.
-    let families: &[_] = match network {
+    let families: &[_] = match network || is_enclosed {
         true => &[libc::AF_NETLINK, libc::AF_INET, libc::AF_INET6],
         false => &[libc::AF_NETLINK],
     };
@@ -141,6 +164,17 @@ fn limit_sockets(network: bool) -> anyhow::Result<()> {
         (libc::SYS_keyctl, Vec::new()),
         (libc::SYS_request_key, Vec::new()),
     ]);
+    if is_enclosed {
+        // Any other signal to its group would end the parent that is to seal the git directories.
+        let signals = namespace::GROUP_SIGNALS.into_iter().chain([0]);
+        let other = signals.map(|signal| argument(1, SeccompCmpOp::Ne, signal));
+        let conditions = other.chain([argument(0, SeccompCmpOp::Eq, 0)]);
+        let rule = SeccompRule::new(conditions.collect::<Result<_, _>>()?)?;
+        refused.insert(libc::SYS_kill, vec![rule]);
+    } else {
+        // Nothing would find such a process when its session ends.
+        refused.insert(libc::SYS_setsid, Vec::new());
+    }
     if cfg!(target_arch = "x86_64") {
         // The x32 ABI reaches the same calls under numbers with this bit.
         const X32: i64 = 0x4000_0000;

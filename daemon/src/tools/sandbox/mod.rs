@@ -1,12 +1,17 @@
 //! The sandbox of `auto` mode. The daemon runs itself as `mmd sandbox`, which gives up its rights
 //! and then becomes the shell.
 
+#[cfg(target_os = "linux")]
+mod enclosure;
 pub(super) mod guarded;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
 mod namespace;
+pub(super) mod network;
+mod packages;
 mod policy;
+pub(super) mod session;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 mod variables;
@@ -14,22 +19,26 @@ mod variables;
 use std::{
     env,
     ffi::OsString,
+    fs,
     io::{self, Write},
     os::unix::process::CommandExt,
-    path::Path,
+    path::{Path, PathBuf},
     process,
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::process::Command;
 
-#[cfg(target_os = "linux")]
-use self::linux as system;
-use self::policy::{Mounts, Policy};
+use self::policy::{Joining, Mounts, Policy, own_command};
 pub use self::system::check;
 #[cfg(not(target_os = "linux"))]
-use self::unsupported as system;
+use self::unsupported::{self as system, Enclosure, hold};
+#[cfg(target_os = "linux")]
+use self::{
+    enclosure::{Enclosure, hold},
+    linux as system,
+};
 use super::context::{CallContext, Scope};
 use crate::files::path;
 
@@ -37,8 +46,8 @@ use crate::files::path;
 /// into the project, and would else load the model's code into a process that is still free.
 const WRAPPED: &str = "MM_SANDBOXED_";
 
-/// What programs print when the sandbox refuses them a file or a socket, in lower case.
-const SIGNS: [&str; 19] = [
+/// What programs print when the sandbox refuses them a file, in lower case.
+const SIGNS: [&str; 11] = [
     "read-only file system",
     "resource busy",
     "erofs",
@@ -51,6 +60,9 @@ const SIGNS: [&str; 19] = [
     "operation not permitted",
     "eacces",
     "eperm",
+];
+/// The same for the network. In an enclosure, mm knows of each attempt without them.
+const NETWORK_SIGNS: [&str; 8] = [
     "could not resolve",
     "couldn't resolve",
     "couldn't connect",
@@ -68,16 +80,58 @@ pub struct Arguments {
     policy: Policy,
     #[command(flatten)]
     mounts: Mounts,
+    #[command(flatten)]
+    joining: Joining,
     program: OsString,
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
+}
+
+/// Holds a session's namespaces until standard input closes.
+#[derive(Debug, clap::Args)]
+pub struct Holding {
+    /// Takes what commands write to the caches.
+    directory: PathBuf,
+    caches: Vec<PathBuf>,
+}
+
+impl Holding {
+    pub fn run(&self) -> anyhow::Result<()> {
+        hold(&self.directory, &self.caches)
+    }
+}
+
+/// What commands cannot do on this machine although it has a sandbox. It tries in `data`.
+pub fn limitation(data: &Path) -> Option<String> {
+    let trial = || {
+        let directory = TempDir::new_in(data)?.keep();
+        let cache = directory.join("cache");
+        let opened = fs::create_dir(&cache).and_then(|()| Enclosure::open(&directory, &[cache]));
+        let has_overlays = opened.map(|enclosure| {
+            let overlaid = enclosure.joining().overlaid;
+            enclosure.close();
+            !overlaid.is_empty()
+        });
+        path::remove_tree(&directory).and(has_overlays)
+    };
+    match trial() {
+        Ok(true) => None,
+        Ok(false) => Some(format!(
+            "cargo and go cannot download in auto mode: overlayfs does not work in {}",
+            data.display()
+        )),
+        Err(error) => Some(format!(
+            "commands in auto mode get no network and no loopback, and ask if `sandbox.network` \
+             is on: {error}"
+        )),
+    }
 }
 
 /// Whether this machine lets the sandbox have mounts. The error says how to change that.
 pub fn check_mounts() -> Result<(), String> {
     // A failure is not remembered, so that a fix needs no restart.
     static WORKED: AtomicBool = AtomicBool::new(false);
-    let mut trial = own_command();
+    let mut trial = own_command("sandbox");
     trial.args(["--temporary", "/", "--read-only", "/"]);
     trial.args(["--", "/bin/sh", "-c", ":"]);
     if !WORKED.load(Ordering::Relaxed) && !trial.output().is_ok_and(|it| it.status.success()) {
@@ -90,17 +144,10 @@ pub fn check_mounts() -> Result<(), String> {
     Ok(())
 }
 
-fn own_command() -> process::Command {
-    // This link leads to the running daemon even after an upgrade has replaced its file.
-    let mut command = process::Command::new("/proc/self/exe");
-    command.arg0("mmd").arg("sandbox").env_clear();
-    command
-}
-
 /// Returns only if it fails. Call it before any thread starts: the limits bind the calling thread.
 pub fn exec(arguments: &Arguments) -> anyhow::Error {
     let (policy, program) = (&arguments.policy, &arguments.program);
-    if let Err(error) = system::enter(policy, &arguments.mounts) {
+    if let Err(error) = system::enter(policy, &arguments.mounts, &arguments.joining) {
         return error.context("cannot enter the sandbox");
     }
     let unwrap = |(name, value): (OsString, _)| {
@@ -116,10 +163,12 @@ pub fn exec(arguments: &Arguments) -> anyhow::Error {
 }
 
 /// The first line of the output that looks like the sandbox's doing.
-pub(super) fn refusal(output: &str) -> Option<&str> {
+fn refusal(output: &str, is_enclosed: bool) -> Option<&str> {
+    let of_network = NETWORK_SIGNS.iter().filter(|_| !is_enclosed);
+    let signs = SIGNS.iter().chain(of_network);
     output.lines().find(|line| {
         let line = line.to_lowercase();
-        SIGNS.iter().any(|sign| line.contains(sign))
+        signs.clone().any(|sign| line.contains(sign))
     })
 }
 
@@ -159,7 +208,7 @@ impl Policy {
     fn command(
         &self,
         program: &Path,
-        mounts: &Mounts,
+        (mounts, joining): (&Mounts, &Joining),
         excludes: Option<String>,
         scope: &Scope,
         overrides: &[(&str, &str)],
@@ -170,15 +219,17 @@ impl Policy {
         variables::configure_git(&mut variables, "maintenance.auto", "false".into());
         variables::configure_git(&mut variables, "gc.auto", "0".into());
         if let Some(patterns) = excludes {
-            // By renaming, since an earlier command may have left a symlink there.
-            let excludes = self.temporary.join(".git-excludes");
-            let mut file = NamedTempFile::new_in(&self.temporary)?;
-            file.write_all(patterns.as_bytes())?;
-            file.persist(&excludes)?;
-            let excludes = excludes.display().to_string();
+            let excludes = self.provide(".git-excludes", &patterns)?;
             variables::configure_git(&mut variables, "core.excludesFile", excludes);
         }
-        let mut command = Command::from(own_command());
+        let environment = &scope.environment;
+        packages::move_caches(&mut variables, &self.temporary, &self.writable, environment);
+        let npm_settings = variables::without_secrets(&packages::npm_settings(environment));
+        if !npm_settings.is_empty() {
+            let file = self.provide(".npmrc", &npm_settings)?;
+            packages::set(&mut variables, "npm_config_userconfig", file);
+        }
+        let mut command = Command::from(own_command("sandbox"));
         command.envs((variables.iter()).map(|(name, value)| (format!("{WRAPPED}{name}"), value)));
         command.arg("--temporary").arg(&self.temporary);
         for (flag, paths) in [
@@ -189,14 +240,27 @@ impl Policy {
             ("--sealed", &mounts.sealed),
             ("--read-only", &mounts.read_only),
             ("--masked", &mounts.masked),
+            ("--overlaid", &joining.overlaid),
+            ("--resolver", &Vec::from_iter(joining.resolver.clone())),
         ] {
             for path in paths {
                 command.arg(flag).arg(path);
             }
         }
+        command.args(joining.holder.map(|id| format!("--holder={id}")));
         command.args(self.network.then_some("--network"));
         command.args(mounts.frozen.then_some("--frozen"));
         command.arg("--").arg(program);
         Ok(command)
+    }
+
+    /// Puts a file into `TMPDIR`, and returns its path.
+    fn provide(&self, name: &str, content: &str) -> io::Result<String> {
+        let place = self.temporary.join(name);
+        // By renaming, since an earlier command may have left a symlink there.
+        let mut file = NamedTempFile::new_in(&self.temporary)?;
+        file.write_all(content.as_bytes())?;
+        file.persist(&place)?;
+        Ok(place.display().to_string())
     }
 }

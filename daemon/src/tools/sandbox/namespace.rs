@@ -18,12 +18,26 @@ use rustix::process::{
     Pid, Signal, WaitOptions, WaitStatus, getegid, geteuid, getpid, kill_process, waitpid,
 };
 
-use super::Mounts;
+use super::{Joining, Mounts};
+use crate::files::path;
+
+/// The signals that a command may send to its process group, which its waiting parent is in.
+pub const GROUP_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 /// Call it before any thread starts.
-pub fn enter(mounts: &Mounts, roots: &[&PathBuf]) -> anyhow::Result<()> {
+pub fn enter(mounts: &Mounts, joining: &Joining, roots: &[&PathBuf]) -> anyhow::Result<()> {
     let directory = std::env::current_dir()?;
-    unshare().context("cannot make a user namespace")?;
+    match joining.holder {
+        Some(holder) => join(holder).context("cannot join the session's namespaces")?,
+        None => unshare(0).context("cannot make a user namespace")?,
+    }
+    if let Some(resolver) = &joining.resolver {
+        bind(
+            resolver,
+            &path::real("/etc/resolv.conf".as_ref()),
+            libc::MOUNT_ATTR_RDONLY,
+        )?;
+    }
 
     // A mount point cannot be renamed or removed, even while another mount covers it. Covered, the
     // pins do not divide the project into mounts between which no file could be renamed.
@@ -56,14 +70,43 @@ pub fn enter(mounts: &Mounts, roots: &[&PathBuf]) -> anyhow::Result<()> {
     }
     // The old working directory is beneath the new mounts.
     std::env::set_current_dir(directory)?;
-    if !mounts.sealed.is_empty()
-        && let Some(command) = fork()?
-    {
+    // Only a child gets an id in the enclosure.
+    if mounts.sealed.is_empty() && joining.holder.is_none() {
+        return Ok(());
+    }
+    mask_group_signals(libc::SIG_BLOCK);
+    if let Some(command) = fork()? {
         let status = wait(command)?;
         mounts.sealed.iter().try_for_each(|it| seal(it))?;
         exit_like(status);
     }
+    mask_group_signals(libc::SIG_UNBLOCK);
     Ok(())
+}
+
+/// Enters a holder's namespaces, and takes a copy of its mounts.
+#[expect(unsafe_code, reason = "std cannot change namespaces")]
+fn join(holder: u32) -> io::Result<()> {
+    let names = ["user", "net", "pid_for_children", "mnt"];
+    for namespace in names.map(|name| File::open(format!("/proc/{holder}/ns/{name}"))) {
+        let namespace = namespace?;
+        // SAFETY: it takes no pointers.
+        checked(unsafe { libc::setns(namespace.as_raw_fd(), 0) }.into())?;
+    }
+    // SAFETY: it takes no pointers.
+    checked(unsafe { libc::unshare(libc::CLONE_NEWNS) }.into()).map(drop)
+}
+
+#[expect(unsafe_code, reason = "std cannot block signals")]
+fn mask_group_signals(change: i32) {
+    // SAFETY: all zeros are an empty set, which outlives the calls.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        for signal in GROUP_SIGNALS {
+            libc::sigaddset(&raw mut set, signal);
+        }
+        libc::sigprocmask(change, &raw const set, std::ptr::null_mut());
+    }
 }
 
 fn seal(directory: &Path) -> anyhow::Result<()> {
@@ -78,19 +121,20 @@ fn seal(directory: &Path) -> anyhow::Result<()> {
 
 /// Returns the child's id, or `None` in the child.
 #[expect(unsafe_code, reason = "std cannot fork")]
-fn fork() -> io::Result<Option<Pid>> {
+pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: there is only one thread, so the child may do all that its parent may.
     checked(unsafe { libc::fork() }.into()).map(Pid::from_raw)
 }
 
-fn wait(child: Pid) -> anyhow::Result<WaitStatus> {
+pub fn wait(child: Pid) -> anyhow::Result<WaitStatus> {
     let ended = waitpid(Some(child), WaitOptions::empty())?;
     Ok(ended.context("the child has not ended")?.1)
 }
 
-fn exit_like(status: WaitStatus) -> ! {
+pub fn exit_like(status: WaitStatus) -> ! {
     let signal = status.terminating_signal();
     if let Some(signal) = signal.and_then(Signal::from_named_raw) {
+        mask_group_signals(libc::SIG_UNBLOCK);
         _ = kill_process(getpid(), signal);
     }
     // Rust ignores or handles some signals. Those are reported as a shell would.
@@ -105,10 +149,12 @@ fn bind(source: &Path, target: &Path, attributes: u64) -> anyhow::Result<()> {
     }
 }
 
+/// Makes a user and a mount namespace, and the `others`.
+///
 /// Each id stays what it is. Only a process that stays outside can map more than its own, as root
 /// needs in order to work on the files of others.
 #[expect(unsafe_code, reason = "std cannot unshare")]
-fn unshare() -> anyhow::Result<()> {
+pub fn unshare(others: i32) -> anyhow::Result<()> {
     let process = PathBuf::from(format!("/proc/{}", getpid().as_raw_pid()));
     let (mut ready, mut go) = io::pipe()?;
     let Some(helper) = fork()? else {
@@ -117,7 +163,7 @@ fn unshare() -> anyhow::Result<()> {
         std::process::exit((!mapped).into());
     };
     // SAFETY: it takes no pointers.
-    checked(unsafe { libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS) }.into())?;
+    checked(unsafe { libc::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | others) }.into())?;
     go.write_all(&[0])?;
     let code = wait(helper)?.exit_status();
     ensure!(code == Some(0), "its ids cannot be mapped");
@@ -199,7 +245,7 @@ impl Mount {
     }
 }
 
-fn checked(result: c_long) -> io::Result<i32> {
+pub fn checked(result: c_long) -> io::Result<i32> {
     match i32::try_from(result) {
         Ok(value @ 0..) => Ok(value),
         _ => Err(io::Error::last_os_error()),

@@ -1,6 +1,6 @@
 //! What the daemon tells `mmd sandbox` to allow.
 
-use std::path::PathBuf;
+use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 /// What a command may do. It may read all that is not hidden.
 #[derive(Debug, clap::Args)]
@@ -17,7 +17,7 @@ pub struct Policy {
     /// A path that may be read although it is below a hidden one.
     #[arg(long)]
     pub readable: Vec<PathBuf>,
-    /// Allows IP sockets.
+    /// Allows IP sockets on the machine's own network, for a command that joins no enclosure.
     #[arg(long)]
     pub network: bool,
 }
@@ -40,6 +40,28 @@ pub struct Mounts {
     /// Outside TMPDIR, not even a file's mode or times may be changed.
     #[arg(long)]
     pub frozen: bool,
+}
+
+/// The session's enclosure, if the command runs in one.
+#[derive(Debug, Default, clap::Args)]
+pub struct Joining {
+    /// The process whose namespaces it joins.
+    #[arg(long)]
+    pub holder: Option<u32>,
+    /// The file that takes the place of /etc/resolv.conf.
+    #[arg(long)]
+    pub resolver: Option<PathBuf>,
+    /// A cache that may be written, since an overlay keeps the writes from the user's files.
+    #[arg(long)]
+    pub overlaid: Vec<PathBuf>,
+}
+
+/// Runs a hidden subcommand of the daemon, without any variable.
+pub fn own_command(subcommand: &str) -> Command {
+    // This link leads to the running daemon even after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("mmd").arg(subcommand).env_clear();
+    command
 }
 
 impl Mounts {

@@ -1,6 +1,15 @@
-//! Systems without Landlock have no sandbox.
+//! Systems without Landlock and namespaces have no sandbox, and no enclosure.
 
-use super::{Mounts, Policy};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Joining, Mounts, Policy, network::Gate};
 
 const REASON: &str = "the sandbox needs Linux";
 
@@ -8,6 +17,35 @@ pub fn check() -> Result<(), String> {
     Err(REASON.into())
 }
 
-pub fn enter(_: &Policy, _: &Mounts) -> anyhow::Result<()> {
+pub fn enter(_: &Policy, _: &Mounts, _: &Joining) -> anyhow::Result<()> {
     anyhow::bail!(REASON)
+}
+
+pub fn hold(_: &Path, _: &[PathBuf]) -> anyhow::Result<()> {
+    anyhow::bail!(REASON)
+}
+
+/// There can be none.
+pub enum Enclosure {}
+
+impl Enclosure {
+    pub fn open(_: &Path, _: &[PathBuf]) -> io::Result<Self> {
+        Err(io::Error::other("only Linux has namespaces"))
+    }
+
+    pub fn is_open(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn joining(&self) -> Joining {
+        match *self {}
+    }
+
+    pub fn supervise(&self, _: &mut Command, _: Arc<Gate>) -> io::Result<CancellationToken> {
+        match *self {}
+    }
+
+    pub fn close(&self) {
+        match *self {}
+    }
 }

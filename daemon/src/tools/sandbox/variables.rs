@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use url::Url;
+
+use super::packages;
 use crate::tools::Scope;
 
 /// Whole words of a name.
@@ -71,10 +74,39 @@ pub fn passed(scope: &Scope, overrides: &[(&str, &str)]) -> BTreeMap<String, Str
         let is_passed = !is_secret || scope.sandbox.env.iter().any(|it| it == name);
         // Git fails if one of its numbered settings is missing.
         let blank = name.starts_with("GIT_CONFIG_VALUE_").then_some("");
-        Some((name.into(), is_passed.then_some(value).or(blank)?.into()))
+        let passed = is_passed.then_some(value).or(blank).map(String::from);
+        // Without its mirror, a tool would take packages of the same names from the public one.
+        let mirror = || without_login(value).filter(|_| packages::names_mirror(name));
+        Some((name.into(), passed.or_else(mirror)?))
     };
     let all = scope.environment.iter().chain(overrides.iter().copied());
     all.filter_map(pass).collect()
+}
+
+/// The `KEY=VALUE` lines of npm's settings that hold no secret. One that names a variable holds none.
+pub fn without_secrets(settings: &str) -> String {
+    let keep = |line: &str| {
+        let (key, value) = line.trim_start_matches('\u{feff}').split_once('=')?;
+        let (key, value) = (key.trim(), value.trim());
+        let is_login = key.starts_with(['_', '/']) || names_secret(&key.to_ascii_uppercase());
+        let variable = value.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
+        let value = match variable {
+            _ if key.starts_with(['#', ';']) => return None,
+            Some(name) if !name.contains('}') => value.into(),
+            _ if is_login => return None,
+            _ if holds_secret(value) => without_login(value.trim_matches(['"', '\'']))?,
+            _ => value.to_owned(),
+        };
+        Some(format!("{key}={value}\n"))
+    };
+    settings.lines().filter_map(keep).collect()
+}
+
+/// For a URL whose only secret is its login.
+fn without_login(value: &str) -> Option<String> {
+    let mut url = Url::parse(value).ok().filter(Url::has_authority)?;
+    url.set_username("").and(url.set_password(None)).ok()?;
+    Some(String::from(url)).filter(|bare| !holds_secret(bare) && !value.contains(' '))
 }
 
 /// Gives git a setting, after those that the variables already hold.

@@ -8,6 +8,10 @@ mod files;
 mod looking;
 mod mcp;
 mod modes;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod packages;
 mod project;
 #[cfg(target_os = "linux")]
 mod repositories;
@@ -99,11 +103,25 @@ impl Agent {
         fs::set_permissions(self.fx.project.join(path), Permissions::from_mode(mode)).unwrap();
     }
 
-    /// The process id that a command writes to a file.
+    /// The process whose id a command writes to a file. In the sandbox it goes by another id.
     async fn pid_in(&self, file: &str) -> u32 {
         let is_written = async || self.fx.exists(file) && self.fx.read(file).ends_with('\n');
         eventually("a process id", is_written).await;
-        self.fx.read(file).trim().parse().unwrap()
+        let written = self.fx.read(file);
+        let outer = |entry: fs::DirEntry| {
+            let directory = fs::read_link(entry.path().join("cwd")).ok()?;
+            let status = fs::read_to_string(entry.path().join("status")).ok()?;
+            let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
+            let is_it = ids.rsplit('\t').next() == Some(written.trim());
+            (is_it && directory.starts_with(&self.fx.root)).then(|| entry.file_name())
+        };
+        let found = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .find_map(outer);
+        let id = found.as_ref().and_then(|it| it.to_str());
+        id.unwrap_or(written.trim()).parse().unwrap()
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a sandboxed command can and cannot do to a repository's history, hooks and configs.
 
-use mm_tests::{assert_contains, assert_lacks, call, json};
+use mm_tests::{assert_contains, assert_lacks, call, eventually, json};
 
 use super::{Agent, ends};
 
@@ -125,6 +125,7 @@ async fn what_runs_on_cannot_write_to_git_but_the_user_can() {
     for arguments in [
         json!({"command": format!("({later}) &")}),
         json!({"command": format!("exec 3> .git/open; ({later}) &")}),
+        json!({"command": format!("(trap '' TERM; touch set; {later}) & until rm set; do :; done; trap '' TERM; kill 0; kill -9 0; true")}),
         json!({"command": later, "background": true}),
     ] {
         let agent = agent_with_history().await;
@@ -216,4 +217,84 @@ async fn the_copy_follows_the_users_own_gc() {
 
     assert_eq!(agent.history(), before);
     assert_eq!(agent.shell("git count-objects"), objects);
+}
+
+#[tokio::test]
+async fn a_hook_that_appears_after_the_call_is_set_aside_too() {
+    const HOOK: &str = "late/.git/hooks/pre-commit";
+    for next in ["call", "turn", "exit", "removal"] {
+        let agent = Agent::new("auto").await;
+        let rest = if next == "exit" { "" } else { "sleep 600" };
+        let later = format!(
+            "until [ -e go ]; do sleep 0.01; done; git init -q late; echo x > {HOOK}; touch made; {rest}"
+        );
+        agent
+            .bash(&format!("setsid -f sh -c '{later}' &>/dev/null"))
+            .await
+            .ok();
+        agent.fx.write("go", "");
+        eventually("the hook", async || agent.fx.exists("made")).await;
+
+        match next {
+            "call" => {
+                let used = agent.bash(&format!("test ! -e {HOOK}")).await;
+                used.ok();
+                assert_contains!(used.0.notice_text(), "set it aside");
+            }
+            "turn" => assert_contains!(agent.read("go").await.0.notice_text(), "set it aside"),
+            "exit" => eventually("a check", async || !agent.fx.exists(HOOK)).await,
+            _ => agent.session.delete().await,
+        }
+
+        assert!(!agent.fx.exists(HOOK) && agent.fx.exists(format!("{HOOK}.blocked")));
+    }
+}
+
+#[tokio::test]
+async fn git_works_in_a_linked_worktree_and_spares_the_main_one() {
+    let agent = Agent::new("auto").await;
+    agent.shell(
+        "git init -q -b trunk ../main; cd ../main; git config user.name a; git config user.email a@invalid
+         mkdir -p .git/hooks; git commit -q --allow-empty -m one; git tag v1
+         git worktree add -q ../other; git worktree add -q -b topic \"$OLDPWD\"",
+    );
+
+    let work = "echo a > a && git add a && git commit -qm two && echo b > a && git stash -q && git checkout -qb next";
+    assert_eq!(agent.bash(work).await.ok(), "[No output]");
+    assert_eq!(
+        agent.shell("git -C ../main log --format=%s next"),
+        "two\none\n"
+    );
+
+    let before = agent.history();
+    for command in [
+        "touch ../main/file",
+        "echo x > ../main/.git/hooks/pre-commit",
+        "git config core.pager x",
+        "echo '[core] pager=x' > ../main/.git/config.worktree",
+        "echo x > ../main/.git/worktrees/other/commondir",
+        "git -C ../main symbolic-ref HEAD refs/heads/topic",
+        "rm -rf ../main/.git",
+    ] {
+        agent.bash(command).await.failed();
+        assert_eq!(agent.history(), before, "{command}");
+    }
+}
+
+#[tokio::test]
+async fn a_planted_pointer_opens_no_other_repository() {
+    let agent = Agent::new("auto").await;
+    agent.shell(
+        "git init -q ../main; cd ../main; git -c user.name=a -c user.email=a@invalid commit -q --allow-empty -m one
+         git worktree add -q ../other",
+    );
+
+    agent
+        .attempt("echo 'gitdir: ../main/.git/worktrees/other' > .git")
+        .await;
+
+    assert_contains!(
+        agent.attempt("git branch planted").await,
+        "Permission denied"
+    );
 }

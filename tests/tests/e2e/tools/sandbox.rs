@@ -1,16 +1,11 @@
 //! Each rule of the sandbox, on files, sockets and processes that the test made.
 
-use std::{
-    collections::BTreeMap,
-    env, fs,
-    io::ErrorKind,
-    net::{TcpListener, UdpSocket},
-    os::unix::net::UnixListener,
-    thread,
-};
+use std::{collections::BTreeMap, env, fs, io::ErrorKind, os::unix::net::UnixListener, thread};
 
 use mm_proto::v1::Decision;
-use mm_tests::{Fixture, Process, assert_contains, assert_lacks, binary, call, json, text};
+use mm_tests::{
+    Fixture, Process, assert_contains, assert_lacks, binary, call, is_running, json, text,
+};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::runtime::Runtime;
 
@@ -77,33 +72,12 @@ async fn cannot_read_credentials_or_mms_data() {
         "link",
         "~/.local/share/mm/planted",
         "~/.config/mm/config.yaml",
-        "/proc/$PPID/environ",
     ] {
         let output = agent.attempt(&format!("cat {file}")).await;
         assert_contains!(output, "Permission denied");
     }
     let moved = agent.attempt("ln ~/.ssh/id hard; mv ~/.ssh .; cat hard .ssh/id");
     assert_lacks!(moved.await, "hunter2");
-}
-
-#[tokio::test]
-async fn has_no_network_unless_the_settings_allow_it() {
-    let agent = Agent::new("auto").await;
-    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
-    let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let ports = [("tcp", tcp.local_addr()), ("udp", udp.local_addr())];
-    let commands =
-        ports.map(|(kind, at)| format!("echo >/dev/{kind}/127.0.0.1/{}", at.unwrap().port()));
-
-    for command in &commands {
-        assert_contains!(agent.attempt(command).await, "Permission denied");
-    }
-    agent.fx.configure("sandbox: {network: true}");
-    for command in &commands {
-        agent.bash(command).await.ok();
-    }
-    tcp.accept().unwrap();
-    assert_eq!(udp.recv(&mut [0; 8]).unwrap(), 1);
 }
 
 #[tokio::test]
@@ -130,7 +104,14 @@ async fn cannot_signal_other_processes_or_use_roots_powers() {
     let mut bystander = Process::spawn(command);
     let pid = bystander.line().await;
 
-    assert_contains!(agent.attempt(&format!("kill {pid}")).await, "not permitted");
+    assert_contains!(
+        agent.attempt(&format!("kill {pid}")).await,
+        "No such process"
+    );
+    assert_contains!(
+        agent.attempt("readlink -v /proc/1/fd/0").await,
+        "Permission denied"
+    );
     assert_contains!(agent.attempt("touch a; chown 1 a").await, "not permitted");
     bystander.finish().await.success();
 }
@@ -186,9 +167,53 @@ async fn the_model_can_stop_its_server_as_it_is_told_to() {
     let started = agent.bash("timeout 600 sh -c 'echo $$ > pid; exec sleep 600' & until [ -s pid ]; do sleep 0.01; done").await;
     let advice = started.ok().split('`').nth(1).expect("a note");
 
+    let pid = agent.pid_in("pid").await;
+
     agent.bash(advice).await.ok();
 
-    ends(agent.pid_in("pid").await).await;
+    ends(pid).await;
+}
+
+#[tokio::test]
+async fn a_command_can_stop_what_an_earlier_one_started() {
+    let agent = Agent::new("auto").await;
+    agent.bash("sleep 600 & echo $! > pid").await.ok();
+    let pid = agent.pid_in("pid").await;
+
+    agent.bash("kill $(cat pid)").await.ok();
+
+    ends(pid).await;
+}
+
+#[tokio::test]
+async fn nothing_outlives_its_session_or_the_daemon() {
+    for ending in ["removed", "stopped", "killed"] {
+        let agent = Agent::new("auto").await;
+        let stray = "setsid -f sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600' &>/dev/null";
+        agent.bash(stray).await.ok();
+        let pid = agent.pid_in("pid").await;
+        assert!(is_running(pid));
+
+        match ending {
+            "removed" => agent.session.delete().await,
+            "stopped" => _ = agent.fx.terminate().await,
+            _ => agent.fx.kill().await,
+        }
+
+        ends(pid).await;
+    }
+}
+
+#[tokio::test]
+async fn the_users_own_edit_is_not_blamed_on_a_background_command() {
+    let agent = Agent::new("auto").await;
+    let server = json!({"command": "sleep 600", "background": true});
+    agent.call("bash", server).await.ok();
+
+    agent.fx.configure("max_commands: 9");
+
+    let used = agent.bash("true").await;
+    assert_eq!((used.ok(), &*used.0.notice_text()), ("[No output]", ""));
 }
 
 #[tokio::test]
@@ -243,6 +268,61 @@ async fn without_namespaces_auto_asks_where_there_is_something_to_protect() {
         agent.shell(remove);
     }
     assert_contains!(agent.fx.mm(["doctor"]).await.stdout, "user namespaces");
+}
+
+#[tokio::test]
+async fn without_an_enclosure_commands_get_no_sockets_and_cannot_slip_away() {
+    let agent = agent_without(libc::SYS_pidfd_getfd).await;
+    let own = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let connect = format!(
+        "echo >/dev/tcp/127.0.0.1/{}",
+        own.local_addr().unwrap().port()
+    );
+
+    assert_contains!(agent.attempt(&connect).await, "Permission denied");
+    assert_contains!(agent.attempt("setsid -w true").await, "Permission denied");
+    agent.fx.configure("sandbox: {network: true}");
+    assert_contains!(
+        agent.bash(&connect).await.denied(),
+        "this machine's services"
+    );
+    assert_contains!(
+        agent.fx.mm(["doctor"]).await.stdout,
+        "no network and no loopback"
+    );
+}
+
+#[tokio::test]
+async fn cannot_read_the_secrets_of_neighbouring_projects_or_of_those_that_it_names() {
+    let agent = Agent::new("auto").await;
+    for file in [
+        "../shop/.env",
+        "../shop/api/.env.local",
+        "../far/a/b/my app/.env",
+        "../far/a/b/c/prod.env",
+    ] {
+        agent.fx.write(file, "hunter2");
+    }
+    agent.fx.write("../shop/readme", "plain");
+    agent.fx.write(
+        "script",
+        "cat ../shop/readme ../shop/.env ../shop/api/.env.local",
+    );
+
+    assert!(agent.attempt("sh script").await.starts_with("plain"));
+    for command in [
+        "sh script",
+        "cat ../far/a/b/c/prod.env",
+        "cd ../far/a/b/c && cat prod.env",
+        "cat '../far/a/b/my app/.env'",
+        "cat $HOME/../far/a/b/*/.e*",
+    ] {
+        let output = agent.attempt(command).await;
+        assert_contains!(output, "Permission denied");
+        assert_lacks!(output, "hunter2");
+    }
+    agent.fx.configure("allow: ['read(../shop/.env)']");
+    assert_eq!(agent.bash("cat ../shop/.env").await.ok(), "hunter2");
 }
 
 #[tokio::test]

@@ -1,19 +1,28 @@
-//! Takes back what one command did to history, hooks and configs.
+//! Confines one command, and takes back what it did to history, hooks and configs.
 
 use std::{
     collections::hash_map::Entry,
     io, mem,
     path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
 };
 
 use tokio::{process::Command, task::block_in_place};
+use tokio_util::sync::CancellationToken;
 
-use super::{Layout, git_config::Configs, history::History, planted, repository::Repository};
+use super::{Layout, history::History, planted};
 use crate::tools::{
-    CallContext,
+    CallContext, policy,
     process::Members,
-    sandbox::{self, Mounts},
+    sandbox::{
+        self, Mounts,
+        network::{self, Gate, Reach},
+        session::LeftRunning,
+    },
 };
+
+const UNASKED: &str = "the user is asked only while a command runs in the foreground";
 
 /// Dropping it also mends, once the cancelled command has ended.
 pub struct Guard<'a> {
@@ -24,10 +33,20 @@ pub struct Guard<'a> {
     /// The git directories that have been copied.
     copied: Vec<PathBuf>,
     command: Option<Members>,
+    /// These two are set if it runs in an enclosure.
+    gate: Option<Arc<Gate>>,
+    ended: Option<CancellationToken>,
 }
 
 impl<'a> Guard<'a> {
-    pub fn new(layout: Layout, command: &str, context: &'a CallContext) -> Self {
+    /// `directory` is where the command runs.
+    pub fn new(
+        mut layout: Layout,
+        command: &str,
+        directory: &Path,
+        context: &'a CallContext,
+    ) -> Self {
+        block_in_place(|| layout.hide_neighbours(command, directory, context));
         let runs = |action| command.contains(&format!("stash {action}"));
         Self {
             layout,
@@ -35,10 +54,13 @@ impl<'a> Guard<'a> {
             pops_stash: (runs("pop") || runs("branch")) && !runs("drop") && !runs("clear"),
             copied: Vec::new(),
             command: None,
+            gate: None,
+            ended: None,
         }
     }
 
     /// Copies the history that `program` may write to, and returns a command that confines it.
+    /// The caller must leave its standard input as it is.
     pub fn command(
         &mut self,
         program: &Path,
@@ -59,10 +81,38 @@ impl<'a> Guard<'a> {
         }
         let mut mounts = self.layout.mounts(&uncopied, is_background);
         // Without namespaces, the command has needed approval instead.
-        if !mounts.is_empty() && sandbox::check_mounts().is_err() {
+        if !mounts.is_empty() && self.layout.check_mounts().is_err() {
             mounts = Mounts::default();
         }
-        (self.layout.policy).command(program, &mounts, self.layout.excludes(), scope, variables)
+        let Layout {
+            policy, enclosure, ..
+        } = &self.layout;
+        let joining = enclosure
+            .as_ref()
+            .map(|it| it.joining())
+            .unwrap_or_default();
+        let excludes = self.layout.excludes();
+        let mut command =
+            policy.command(program, (&mounts, &joining), excludes, scope, variables)?;
+        command.stdin(Stdio::null());
+        if let Some(enclosure) = enclosure {
+            let server = scope.model_server.as_ref();
+            let reach = Reach::new(&scope.sandbox.ports, server, &scope.environment);
+            let is_allowed = policy.network || policy::for_tool(network::RULE, "", scope).is_none();
+            let gate = self.gate.insert(Arc::new(Gate::new(reach, is_allowed)));
+            self.ended = Some(enclosure.supervise(command.as_std_mut(), gate.clone())?);
+        }
+        Ok(command)
+    }
+
+    pub fn gate(&self) -> Option<&Gate> {
+        self.gate.as_deref()
+    }
+
+    /// For a command that failed: the line that suggests that it would work outside the sandbox.
+    pub fn refusal(&self, printed: &str) -> Option<String> {
+        let line = sandbox::refusal(printed, self.gate.is_some()).map(String::from);
+        line.or_else(|| self.gate()?.barred_service())
     }
 
     pub fn follow(&mut self, command: Members) {
@@ -71,21 +121,33 @@ impl<'a> Guard<'a> {
 
     /// Returns a note on each thing that it took back.
     pub fn mend(&mut self) -> Vec<String> {
-        self.command = None;
-        let shown = |file: &PathBuf| self.context.shown(file);
-        // First, since restoring runs git.
-        let disarmed = self.disarm().into_iter().map(|(file, outcome)| {
-            let outcome = match outcome {
-                Ok(kept) => format!("mm set it aside as {}", shown(&kept)),
-                Err(error) => format!("mm cannot set it aside: {error}"),
-            };
-            let name = shown(&file);
-            format!("the new {name} could run things outside the sandbox; {outcome}")
+        let sandbox = &self.context.session.sandbox;
+        let baseline = self.layout.baseline(self.context);
+        let left = self.command.take().map(|members| LeftRunning {
+            baseline: self.layout.baseline(self.context),
+            members,
+            gate: self.gate.clone(),
+            ended: self.ended.clone(),
         });
-        let mut notes = Vec::from_iter(disarmed);
+        // Asked before the look for new repositories, which must come after the last write.
+        let left = left.filter(LeftRunning::is_running);
+        // First, since restoring runs git.
+        let planted = self
+            .layout
+            .absent
+            .iter()
+            .filter_map(|it| planted::disarm(it));
+        let mut notes = Vec::from_iter(planted.map(|it| baseline.note(it)));
+        notes.extend(baseline.disarm_new(&mut sandbox.scanner.lock()));
+        if let Some(gate) = &self.gate {
+            gate.decide(Some(UNASKED.into()));
+        }
+        if let Some(left) = left {
+            sandbox.watch(left);
+        }
         let histories = self.context.session.histories.lock();
         for directory in mem::take(&mut self.copied) {
-            let name = shown(&directory);
+            let name = self.context.shown(&directory);
             notes.extend(match histories[&directory].restore(self.pops_stash) {
                 Ok(false) => None,
                 Ok(true) => Some(format!("history in {name} was deleted; mm put it back")),
@@ -93,28 +155,6 @@ impl<'a> Guard<'a> {
             });
         }
         notes
-    }
-
-    /// Sets aside the hooks and configs that have appeared, also those of new repositories.
-    fn disarm(&self) -> Vec<planted::Disarmed> {
-        let (layout, context) = (&self.layout, self.context);
-        let mut disarmed =
-            Vec::from_iter(layout.absent.iter().filter_map(|it| planted::disarm(it)));
-        let mut known = layout.git_directories();
-        let mut configs = Configs::default();
-        let found = context.session.scanner.lock().scan(&context.project);
-        for entrance in found.repositories {
-            if layout.repositories.iter().any(|it| it.entrance == entrance) {
-                continue;
-            }
-            let repository = Repository::at(&entrance, &context.scope.environment, &mut configs);
-            for directory in repository.directories {
-                if layout.is_writable(&directory) && known.insert(directory.clone()) {
-                    disarmed.extend(planted::disarm_repository(&directory));
-                }
-            }
-        }
-        disarmed
     }
 }
 

@@ -4,24 +4,29 @@ use std::{
     collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use memchr::memmem;
 
-use super::{controls::settings_files, git_config::Configs, repository::Repository};
+use super::{
+    Baseline, controls::settings_files, git_config::Configs, neighbours, repository::Repository,
+};
 use crate::{
     config::secrets,
     files::path::{self, files_below, read_regular, read_text},
     project::blob_hash,
     tools::{
         Access, CallContext, policy,
-        sandbox::{self, Mounts, Policy},
+        sandbox::{self, Enclosure, Mounts, Policy, packages},
     },
 };
 
 pub struct Layout {
     pub(super) policy: Policy,
-    pub(super) repositories: Vec<Repository>,
+    /// None for a command that only looks, or where the machine has no namespaces for one.
+    pub(super) enclosure: Option<Arc<Enclosure>>,
+    repositories: Vec<Repository>,
     /// What decides what runs outside the sandbox, by the names that programs open it by.
     controls: BTreeSet<PathBuf>,
     /// The controls that a command could create, resolved.
@@ -33,14 +38,36 @@ pub struct Layout {
 impl Layout {
     /// The error says why there can be no sandbox.
     pub fn of(context: &CallContext) -> Result<Self, String> {
-        let policy = Policy::new(context)?;
+        let mut layout = Self::survey(context)?;
+        let is_apart = |cache: &PathBuf| {
+            let overlaps = |root: &PathBuf| root.starts_with(cache) || cache.starts_with(root);
+            !layout.policy.roots().any(overlaps)
+        };
+        let caches = || {
+            let caches = packages::source_caches(&context.scope.environment);
+            caches.into_iter().filter(is_apart).collect()
+        };
+        let session = &context.session;
+        layout.enclosure = session.sandbox.enclosure(&session.enclosure_files, caches);
+        Ok(layout)
+    }
+
+    fn survey(context: &CallContext) -> Result<Self, String> {
+        let mut policy = Policy::new(context)?;
         let (project, environment) = (&context.project, &context.scope.environment);
-        let found = context.session.scanner.lock().scan(project);
+        let found = context.session.sandbox.scanner.lock().scan(project);
         let around = path::repository(project).map(|top| top.join(".git"));
         let entrances = BTreeSet::from_iter(around.into_iter().chain(found.repositories));
         let mut configs = Configs::default();
         let repository = |entrance: PathBuf| Repository::at(&entrance, environment, &mut configs);
-        let repositories = Vec::from_iter(entrances.into_iter().map(repository));
+        let mut repositories = Vec::from_iter(entrances.into_iter().map(repository));
+        let at_top = repositories.iter_mut().find(|it| it.top == *project);
+        let is_open = |shared: &PathBuf| {
+            let overlaps = |it: &PathBuf| it.starts_with(shared) || shared.starts_with(it);
+            !policy.hidden.iter().any(overlaps)
+        };
+        let shared = at_top.and_then(Repository::share).filter(is_open);
+        policy.writable.extend(shared);
 
         // A new `mm.yaml` runs nothing until it is trusted.
         let settings = settings_files(context).chain(found.settings);
@@ -56,6 +83,7 @@ impl Layout {
             .collect();
         let mut layout = Self {
             policy,
+            enclosure: None,
             repositories,
             controls,
             absent: BTreeSet::new(),
@@ -70,7 +98,7 @@ impl Layout {
     /// For a command that may only look: it writes nowhere but in `TMPDIR`, and opens no socket.
     /// The error says why this machine or project cannot hold a command to that.
     pub fn looking(context: &CallContext) -> Result<Self, String> {
-        let mut layout = Self::of(context)?;
+        let mut layout = Self::survey(context)?;
         sandbox::check_mounts()?;
         layout.policy.writable.clear();
         layout.policy.network = false;
@@ -90,7 +118,48 @@ impl Layout {
             ));
         }
         let mounts = self.mounts(&[], false);
-        (!mounts.is_empty()).then(sandbox::check_mounts)?.err()
+        let lack = (!mounts.is_empty()).then(|| self.check_mounts().err());
+        let is_exposed = self.policy.network && self.enclosure.is_none();
+        lack.flatten().or(is_exposed.then(|| {
+            "with `sandbox.network` it could reach this machine's services (see `mm doctor`)".into()
+        }))
+    }
+
+    pub(super) fn check_mounts(&self) -> Result<(), String> {
+        match self.enclosure {
+            Some(_) => Ok(()),
+            None => sandbox::check_mounts(),
+        }
+    }
+
+    /// Hides the secrets of the other projects that are near, or that the command names.
+    pub(super) fn hide_neighbours(
+        &mut self,
+        command: &str,
+        directory: &Path,
+        context: &CallContext,
+    ) {
+        let mut files = neighbours::secrets(command, directory, context);
+        files.retain(|file| !self.masked.contains(file) && asks_to_read(file, context));
+        match files.is_empty() || self.check_mounts().is_ok() {
+            true => self.masked.extend(files),
+            // Slower than a mount.
+            false => (self.policy.hidden).extend(files.iter().map(|it| path::real(it))),
+        }
+    }
+
+    pub(super) fn baseline(&self, context: &CallContext) -> Baseline {
+        Baseline {
+            project: context.project.clone(),
+            environment: context.scope.environment.clone(),
+            roots: self.policy.roots().cloned().collect(),
+            entrances: self
+                .repositories
+                .iter()
+                .map(|it| it.entrance.clone())
+                .collect(),
+            git_directories: self.git_directories(),
+        }
     }
 
     pub(super) fn is_writable(&self, resolved: &Path) -> bool {

@@ -4,11 +4,13 @@
 //! Mounts protect all that can be read-only. Git must write to the rest of a repository, and a file
 //! that does not exist cannot be mounted over, so a [`Guard`] mends those after the command.
 
+mod baseline;
 mod controls;
 mod git_config;
 mod guard;
 mod history;
 mod layout;
+mod neighbours;
 mod planted;
 mod refs;
 mod repository;
@@ -16,6 +18,7 @@ mod restore;
 mod scan;
 
 pub use self::{
+    baseline::Baseline,
     controls::covers,
     guard::Guard,
     history::{History, recover},

@@ -77,4 +77,24 @@ impl Repository {
             excludes,
         }
     }
+
+    /// For a linked worktree, returns the git directory that it shares, and adds to its controls
+    /// what belongs to the other work trees there.
+    ///
+    /// A command can write a `.git` that points anywhere, so that place must point back.
+    pub fn share(&mut self) -> Option<PathBuf> {
+        let [own, common] = &self.directories;
+        let (worktrees, back) = (common.join("worktrees"), own.join("gitdir"));
+        let is_linked =
+            own.parent() == Some(&worktrees) && path::named_in(&back, "")? == self.entrance;
+        if !is_linked || own.starts_with(&self.top) {
+            return None;
+        }
+        let others = path::entries(&worktrees).into_iter().filter(|it| it != own);
+        let of_main = ["HEAD", "index"].map(|it| common.join(it));
+        let of_main = of_main.into_iter().filter(|it| it.exists());
+        let named = ["commondir", "config.worktree", "modules"].map(|it| common.join(it));
+        (self.controls).extend(others.chain(of_main).chain(named).chain([back]));
+        Some(common.clone())
+    }
 }

@@ -1,7 +1,7 @@
 //! Finds a project's repositories, settings and secrets, also where `.gitignore` hides them.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     fs,
     path::{Path, PathBuf},
 };
@@ -13,6 +13,9 @@ use crate::{
 };
 
 pub const SETTINGS: &str = "mm.yaml";
+/// Every command pays for a look at each of these.
+const NEAR_DIRECTORIES: usize = 200;
+const NEAR_DEPTH: u32 = 2;
 
 /// Lists only the directories that have changed since its last scan.
 #[derive(Default)]
@@ -35,11 +38,34 @@ struct Listing {
 
 impl Scanner {
     pub fn scan(&mut self, project: &Path) -> Found {
+        self.walk(vec![project.into()], usize::MAX, |_, _| true)
+    }
+
+    /// Looks a short way below these places, nearest first, and not into the project.
+    pub fn scan_near(&mut self, places: Vec<PathBuf>, project: &Path) -> Found {
+        self.walk(places, NEAR_DIRECTORIES, |directory, depth| {
+            let name = path::file_name(directory);
+            let is_system = ["/dev", "/proc", "/sys"]
+                .iter()
+                .any(|it| directory.starts_with(it));
+            let is_skipped = depth > 0 && (name.starts_with('.') || name == "node_modules");
+            depth <= NEAR_DEPTH && directory != project && !is_system && !is_skipped
+        })
+    }
+
+    fn walk(
+        &mut self,
+        roots: Vec<PathBuf>,
+        most: usize,
+        enters: impl Fn(&Path, u32) -> bool,
+    ) -> Found {
         let mut listings = HashMap::with_capacity(self.0.len());
         let mut all = Found::default();
-        let mut pending = vec![project.to_owned()];
-        while let Some(directory) = pending.pop() {
-            let Ok(metadata) = directory.symlink_metadata() else {
+        let roots = roots.into_iter().filter(|root| enters(root, 0));
+        let mut pending = VecDeque::from_iter(roots.map(|root| (root, 0)));
+        while let Some((directory, depth)) = pending.pop_front() {
+            let metadata = directory.symlink_metadata().ok();
+            let Some(metadata) = metadata.filter(|_| !listings.contains_key(&directory)) else {
                 continue;
             };
             let known = self.0.remove(&directory);
@@ -52,7 +78,12 @@ impl Scanner {
             all.repositories.extend(found.repositories);
             all.settings.extend(found.settings);
             all.secrets.extend(found.secrets);
-            pending.extend_from_slice(&listing.directories);
+            let room = most.saturating_sub(listings.len() + pending.len());
+            let below = listing
+                .directories
+                .iter()
+                .filter(|it| enters(it, depth + 1));
+            pending.extend(below.take(room).map(|it| (it.clone(), depth + 1)));
             listings.insert(directory, listing);
         }
         self.0 = listings;
