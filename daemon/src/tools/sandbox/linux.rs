@@ -19,7 +19,7 @@ use seccompiler::{
     SeccompRule, TargetArch,
 };
 
-use super::{Joining, Mounts, Policy, enclosure, namespace};
+use super::{Joining, Mounts, Policy, enclosure, namespace, policy::SHARED_MEMORY};
 use crate::files::path;
 
 /// Before this version, any file could be truncated.
@@ -68,6 +68,9 @@ pub fn enter(policy: &Policy, mounts: &Mounts, joining: &Joining) -> anyhow::Res
 
 /// An overlay is gone if the user has since removed the cache beneath it.
 fn is_overlay(cache: &Path) -> bool {
+    if cache == Path::new(SHARED_MEMORY) {
+        return true;
+    }
     let device = |path: &Path| Some(path.symlink_metadata().ok()?.dev());
     statfs(cache).is_ok_and(|it| it.f_type == OVERLAY)
         && device(cache) != cache.parent().and_then(device)

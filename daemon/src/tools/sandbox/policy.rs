@@ -2,6 +2,9 @@
 
 use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
 
+/// An enclosure has one of its own, since the machine's holds other programs' memory.
+pub const SHARED_MEMORY: &str = "/dev/shm";
+
 /// What a command may do. It may read all that is not hidden.
 #[derive(Debug, clap::Args)]
 pub struct Policy {
@@ -51,7 +54,7 @@ pub struct Joining {
     /// The file that takes the place of /etc/resolv.conf.
     #[arg(long)]
     pub resolver: Option<PathBuf>,
-    /// A cache that may be written, since an overlay keeps the writes from the user's files.
+    /// A directory that may be written, since the enclosure's mount keeps that from the user's files.
     #[arg(long)]
     pub overlaid: Vec<PathBuf>,
 }

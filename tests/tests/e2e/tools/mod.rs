@@ -18,6 +18,8 @@ mod repositories;
 mod rules;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod sandbox_processes;
 mod search;
 mod secrets;
 mod undo;

@@ -3,13 +3,11 @@
 use std::{collections::BTreeMap, env, fs, io::ErrorKind, os::unix::net::UnixListener, thread};
 
 use mm_proto::v1::Decision;
-use mm_tests::{
-    Fixture, Process, assert_contains, assert_lacks, binary, call, is_running, json, text,
-};
+use mm_tests::{Fixture, Process, assert_contains, assert_lacks, binary, call, json, text};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::runtime::Runtime;
 
-use super::{Agent, Used, ends};
+use super::{Agent, Used};
 
 impl Agent {
     /// The output of a command that may fail. It ends well, so that no second run is offered.
@@ -43,6 +41,16 @@ async fn writes_only_to_the_project_its_own_tmp_and_configured_paths() {
     }
     agent.attempt("ln ../outside hard && echo > hard").await;
     assert_eq!(agent.fx.read("../outside"), "kept");
+}
+
+#[tokio::test]
+async fn shared_memory_is_the_sessions_own() {
+    let agent = Agent::new("auto").await;
+    let _outside = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+
+    let used = agent.bash("touch /dev/shm/own; ls -A /dev/shm").await;
+
+    assert_eq!(used.ok(), "own");
 }
 
 #[tokio::test]
@@ -158,62 +166,6 @@ async fn an_ordinary_failure_is_only_a_result() {
     ]);
     let used = Used(session.finish(session.ask("Go.").await).await);
     assert_contains!(used.failed(), "No such file");
-}
-
-#[tokio::test]
-async fn the_model_can_stop_its_server_as_it_is_told_to() {
-    let agent = Agent::new("auto").await;
-    // `timeout` leaves the shell's process group.
-    let started = agent.bash("timeout 600 sh -c 'echo $$ > pid; exec sleep 600' & until [ -s pid ]; do sleep 0.01; done").await;
-    let advice = started.ok().split('`').nth(1).expect("a note");
-
-    let pid = agent.pid_in("pid").await;
-
-    agent.bash(advice).await.ok();
-
-    ends(pid).await;
-}
-
-#[tokio::test]
-async fn a_command_can_stop_what_an_earlier_one_started() {
-    let agent = Agent::new("auto").await;
-    agent.bash("sleep 600 & echo $! > pid").await.ok();
-    let pid = agent.pid_in("pid").await;
-
-    agent.bash("kill $(cat pid)").await.ok();
-
-    ends(pid).await;
-}
-
-#[tokio::test]
-async fn nothing_outlives_its_session_or_the_daemon() {
-    for ending in ["removed", "stopped", "killed"] {
-        let agent = Agent::new("auto").await;
-        let stray = "setsid -f sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600' &>/dev/null";
-        agent.bash(stray).await.ok();
-        let pid = agent.pid_in("pid").await;
-        assert!(is_running(pid));
-
-        match ending {
-            "removed" => agent.session.delete().await,
-            "stopped" => _ = agent.fx.terminate().await,
-            _ => agent.fx.kill().await,
-        }
-
-        ends(pid).await;
-    }
-}
-
-#[tokio::test]
-async fn the_users_own_edit_is_not_blamed_on_a_background_command() {
-    let agent = Agent::new("auto").await;
-    let server = json!({"command": "sleep 600", "background": true});
-    agent.call("bash", server).await.ok();
-
-    agent.fx.configure("max_commands: 9");
-
-    let used = agent.bash("true").await;
-    assert_eq!((used.ok(), &*used.0.notice_text()), ("[No output]", ""));
 }
 
 #[tokio::test]
@@ -382,6 +334,19 @@ async fn cannot_read_or_change_a_projects_secrets_unless_a_rule_names_them() {
 
     agent.fx.configure("allow: ['read(.env)']");
     assert_eq!(agent.bash("cat .env").await.ok(), "hunter2");
+}
+
+#[tokio::test]
+async fn a_committed_env_file_beside_the_project_is_not_hidden_from_git() {
+    let mut fx = Fixture::new();
+    fx.write("api/.env", "port = 1");
+    fx.project = fx.write("web/index", "").parent().unwrap().into();
+    let agent = Agent::with(fx, "auto").await;
+    agent.shell(
+        "cd ..; git init -q; git add .; git -c user.name=a -c user.email=a@invalid commit -qm all",
+    );
+
+    assert_eq!(agent.bash("git status -s").await.ok(), "[No output]");
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ use super::{calls, descriptors};
 use crate::tools::sandbox::{
     namespace::{self, checked},
     network::Names,
+    policy::SHARED_MEMORY,
 };
 
 /// Between TERM and KILL.
@@ -83,7 +84,11 @@ fn try_supervising() -> io::Result<()> {
 }
 
 /// Commands see all that the user's cache holds, and what they write goes into `directory`.
+/// Of shared memory they see nothing.
 fn overlay(cache: &Path, directory: &Path) -> io::Result<()> {
+    if cache == Path::new(SHARED_MEMORY) {
+        return mount("tmpfs", cache, libc::MS_NOSUID | libc::MS_NODEV, "");
+    }
     let id = Uuid::new_v5(&Uuid::NAMESPACE_URL, cache.as_os_str().as_bytes());
     let layers = ["upper", "work"].map(|name| directory.join(format!("{id}-{name}")));
     layers.iter().try_for_each(fs::create_dir_all)?;

@@ -18,7 +18,7 @@ use crate::{
     project::blob_hash,
     tools::{
         Access, CallContext, policy,
-        sandbox::{self, Enclosure, Mounts, Policy, packages},
+        sandbox::{self, Enclosure, Mounts, Policy, packages, policy::SHARED_MEMORY},
     },
 };
 
@@ -45,7 +45,8 @@ impl Layout {
         };
         let caches = || {
             let caches = packages::source_caches(&context.scope.environment);
-            caches.into_iter().filter(is_apart).collect()
+            let all = caches.into_iter().chain([SHARED_MEMORY.into()]);
+            all.filter(is_apart).collect()
         };
         let session = &context.session;
         layout.enclosure = session.sandbox.enclosure(&session.enclosure_files, caches);
@@ -141,6 +142,7 @@ impl Layout {
     ) {
         let mut files = neighbours::secrets(command, directory, context);
         files.retain(|file| !self.masked.contains(file) && asks_to_read(file, context));
+        files.retain(|file| !is_in_index(file, &self.repositories));
         match files.is_empty() || self.check_mounts().is_ok() {
             true => self.masked.extend(files),
             // Slower than a mount.
