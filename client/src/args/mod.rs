@@ -148,11 +148,14 @@ pub enum Command {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
-    /// Pick and fetch an engine and a model for this machine
+    /// Pick, fetch and tune an engine and a model for this machine
     Setup {
         /// Take the recommendation, or the model of --model, and download without asking
         #[arg(short, long)]
         yes: bool,
+        /// Leave out the two minutes of tuning
+        #[arg(long)]
+        no_tune: bool,
     },
     /// List what each known server offers, or manage the built-in engine's models
     Models {
@@ -254,6 +257,24 @@ pub enum EngineCommand {
     },
     /// Save its cache and stop it, which frees its memory
     Stop,
+    /// Measure which flags make the model fastest on this machine, and use them from now on
+    Tune(TuneArgs),
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct TuneArgs {
+    /// Take two minutes at most, as `mm setup` does
+    #[arg(long, conflicts_with = "time")]
+    pub short: bool,
+    /// Take this long at most, such as 5m [default: 15m]
+    #[arg(long, value_parser = humantime::parse_duration)]
+    pub time: Option<std::time::Duration>,
+    /// Measure with so many tokens in the prompt [default: 12288]
+    #[arg(long, value_name = "TOKENS")]
+    pub depth: Option<u32>,
+    /// Forget the model's tuning
+    #[arg(long, conflicts_with_all = ["short", "time", "depth"])]
+    pub reset: bool,
 }
 
 #[derive(Clone, Copy, Debug, Subcommand)]
@@ -313,7 +334,7 @@ pub fn definition() -> clap::Command {
         let takes_target = command.get_groups().any(|group| group.get_id() == "Target");
         let uses = |flag: &str| match flag {
             "session" | "latest" => takes_target || matches!(&*name, "ask" | "permissions"),
-            "model" if name == "setup" => true,
+            "model" if name == "setup" || name == "engine" => true,
             "profile" | "provider" | "model" | "base_url" => {
                 matches!(&*name, "ask" | "acp" | "doctor" | "models")
             }

@@ -21,6 +21,7 @@ impl Context {
                 let last = &all[all.len().saturating_sub(lines)..];
                 self.report(&json!({"lines": last}), &last.join("\n"))
             }
+            EngineCommand::Tune(args) => self.tune(args).await,
             EngineCommand::Stop => {
                 let stopped = engine.stop_engine(StopEngineRequest {}).await?;
                 let was_running = stopped.get_ref().was_running;
@@ -45,6 +46,7 @@ fn describe(status: &GetEngineResponse) -> String {
                 ("pid", process.pid.to_string()),
                 ("version", build.version),
                 ("flaw", build.flaw),
+                ("tuning", status.tuning.clone()),
                 ("command", process.args.join(" ")),
             ]);
             match process.window {
@@ -73,6 +75,7 @@ fn document(status: &GetEngineResponse) -> Value {
         "model": process.map(|it| &it.model),
         "args": process.map(|it| &it.args),
         "window": process.map(|it| it.window).filter(|&window| window > 0),
+        "tuning": process.map(|_| &status.tuning),
         "saved_caches": status.saved_caches,
         "saved_bytes": status.saved_bytes,
         "last_failure": Some(&status.last_failure).filter(|it| !it.is_empty()),

@@ -12,6 +12,7 @@ use mm_proto::v1::{
 use super::{
     context::Context,
     downloads::{self, size},
+    tune,
 };
 use crate::{
     daemon::{Daemon, explain},
@@ -22,9 +23,12 @@ use crate::{
 };
 
 impl Context {
-    pub async fn setup(&self, yes: bool) -> Result<()> {
+    pub async fn setup(&self, yes: bool, tunes: bool) -> Result<()> {
         let named = Some(self.daemon.options.overrides().model).filter(|name| !name.is_empty());
         let model = set_up(&self.daemon, named, yes).await?;
+        if tunes {
+            tune::briefly(&self.daemon, &model.name).await;
+        }
         let text = format!("{} Run `mm` to start.", outcome(&model));
         self.report(&downloads::document(&model), &text)
     }
@@ -45,7 +49,9 @@ pub async fn offer(daemon: &Daemon) -> Result<()> {
             "No model server is running. mm can run a model itself, and asks before each download.",
         );
         if agrees("Run `mm setup` now?")? {
-            say(&outcome(&set_up(daemon, None, false).await?));
+            let model = set_up(daemon, None, false).await?;
+            tune::briefly(daemon, &model.name).await;
+            say(&outcome(&model));
         }
     }
     Ok(())

@@ -12,6 +12,7 @@ mod manage;
 mod permissions;
 mod setup;
 mod transcript;
+mod tune;
 mod turns;
 
 use std::io::{self, IsTerminal};
@@ -58,7 +59,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         Command::Search { text } => return context().await?.search(text.join(" ")).await,
         Command::Generate(what) => generate::run(what),
         Command::Sessions { here } => context().await?.sessions(here).await,
-        Command::Setup { yes } => context().await?.setup(yes).await,
+        Command::Setup { yes, no_tune } => context().await?.setup(yes, !no_tune).await,
         Command::Models { command } => match command {
             None => context().await?.models().await,
             Some(ModelsCommand::Pull { name }) => context().await?.pull_model(name).await,

@@ -14,7 +14,7 @@ use crate::{
         error::{Error, Result},
         event::Severity,
     },
-    models::{Failure, Lease, Model, Priority, Read},
+    models::{Failure, Lease, Model, Priority, Read, engine::tuning::worth_trying},
     tools::sandbox,
 };
 
@@ -100,6 +100,8 @@ impl Doctor {
         let probe = lease.probe();
         if lease.server().provider().supervised {
             self.engine();
+        } else if probe.exact {
+            self.say("speed", Severity::Info, worth_trying());
         }
         for warning in &probe.warnings {
             self.say("model", Severity::Warning, warning);
@@ -136,6 +138,7 @@ impl Doctor {
                 build.report.version
             );
             self.say("engine", Severity::Info, text);
+            self.say("tuning", Severity::Info, &status.tuning);
         }
         if let Some(why) = status.last_failure {
             self.say("engine", Severity::Warning, format!("it has failed: {why}"));

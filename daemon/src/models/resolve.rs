@@ -139,6 +139,7 @@ impl Models {
 
     pub async fn shutdown(&self) {
         if let Some((engine, _)) = self.engine.get() {
+            engine.stop_tuning();
             engine.shut_down().await;
         }
     }

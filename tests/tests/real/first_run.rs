@@ -33,7 +33,14 @@ async fn setup_fetches_a_real_engine_and_a_real_model() {
     ]);
 
     let output = fx
-        .mm(["setup", "--yes", "--json", "--model", "test/SmolLM2-GGUF"])
+        .mm([
+            "setup",
+            "--yes",
+            "--no-tune",
+            "--json",
+            "--model",
+            "test/SmolLM2-GGUF",
+        ])
         .await;
 
     assert_contains!(

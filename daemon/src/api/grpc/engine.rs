@@ -12,7 +12,7 @@ use mm_proto::v1::{
 use tokio::{sync::watch, task::JoinHandle, time::sleep};
 use tonic::{Request, Response, Status};
 
-use super::inbound::Caller;
+use super::{inbound::Caller, tuning};
 use crate::{
     agent::Services,
     config::Settings,
@@ -61,6 +61,7 @@ impl EngineApi {
 impl EngineService for EngineApi {
     type InstallEngineStream = Replies<pb::InstallEngineResponse>;
     type PullModelStream = Replies<pb::PullModelResponse>;
+    type TuneEngineStream = Replies<pb::TuneEngineResponse>;
 
     async fn check_first_run(
         &self,
@@ -164,6 +165,22 @@ impl EngineService for EngineApi {
         Ok(Response::new(pb::StopEngineResponse { was_running }))
     }
 
+    async fn tune_engine(
+        &self,
+        request: Request<pb::TuneEngineRequest>,
+    ) -> Reply<Self::TuneEngineStream> {
+        let steps = tuning::tune(self.services.clone(), request.into_inner()).await?;
+        Ok(Response::new(steps))
+    }
+
+    async fn forget_tuning(
+        &self,
+        request: Request<pb::ForgetTuningRequest>,
+    ) -> Reply<pb::ForgetTuningResponse> {
+        let reply = tuning::forget(&self.services, request.into_inner()).await?;
+        Ok(Response::new(reply))
+    }
+
     async fn remove_model(
         &self,
         request: Request<pb::RemoveModelRequest>,
@@ -239,6 +256,7 @@ fn status(status: EngineStatus) -> pb::GetEngineResponse {
         last_failure: status.last_failure.unwrap_or_default(),
         saved_caches: count as u32,
         saved_bytes: bytes,
+        tuning: status.tuning,
     }
 }
 

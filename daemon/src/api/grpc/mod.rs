@@ -7,6 +7,7 @@ mod mcp;
 mod outbound;
 mod rules;
 mod service;
+mod tuning;
 
 use std::sync::Arc;
 

@@ -23,6 +23,10 @@ pub struct Header {
     /// sliding-window models.
     pub can_rewind: bool,
     pub has_chat_template: bool,
+    /// The most heads of attention that a layer has.
+    pub heads: u64,
+    /// Whether it has layers that predict further tokens (MTP).
+    pub predicts: bool,
     /// How many files it is split into.
     pub parts: u64,
 }
@@ -53,6 +57,10 @@ impl Header {
             state_bytes: 0,
             can_rewind: true,
             has_chat_template: keys.contains_key("tokenizer.chat_template"),
+            heads: (0..layers)
+                .filter_map(|it| shape.of_layer("attention.head_count", it))
+                .fold(0, u64::max),
+            predicts: shape.count("nextn_predict_layers") > 0,
             parts: match keys.get("split.count") {
                 Some(&Value::Number(parts)) => parts.max(1),
                 _ => 1,

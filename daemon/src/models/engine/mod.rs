@@ -14,10 +14,13 @@ mod model_files;
 mod model_name;
 mod options;
 mod release;
+mod replay;
 mod report;
 mod running;
 mod setup;
 mod transfer;
+mod tuned;
+pub mod tuning;
 mod unpack;
 mod web;
 
@@ -28,4 +31,5 @@ pub use self::{
     running::{Engine, EngineStatus},
     setup::{Plan, choose_model},
     transfer::Progress,
+    tuned::Tuned,
 };

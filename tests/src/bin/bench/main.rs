@@ -16,6 +16,7 @@ mod stalls;
 mod table;
 mod terminal;
 mod waiting;
+mod writing;
 
 use anyhow::Result;
 use clap::Parser;
@@ -30,6 +31,8 @@ enum Command {
     Real(real::Args),
     /// The first word of a long session after a restart: the built-in engine beside pi
     Resume(resume::Args),
+    /// How fast sets of flags make a real llama-server write what agents wrote
+    Writing(writing::Args),
     /// Start-up time, memory and idle CPU beside pi, and the cost of a large store
     Footprint(agents::Peers),
     /// Every command, RPC, tool and gateway route on small, usual and tenfold inputs
@@ -48,6 +51,7 @@ async fn main() -> Result<()> {
         Command::Waiting(args) => waiting::run(args).await,
         Command::Real(args) => real::run(args).await,
         Command::Resume(args) => resume::run(args).await,
+        Command::Writing(args) => writing::run(args).await,
         Command::Footprint(peers) => footprint::run(&peers).await,
         Command::Calls => calls::run().await,
         Command::Gateway => gateway::run().await,

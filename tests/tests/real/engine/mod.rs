@@ -2,6 +2,7 @@
 
 mod caches;
 mod life;
+mod tuning;
 
 use mm_tests::{Fixture, json};
 use serde_json::Value;

@@ -1,6 +1,7 @@
 //! The command line that suits a model, a build and this machine, and why it may have failed.
 
 use std::{
+    ops::Range,
     os::unix::{fs::MetadataExt, process::ExitStatusExt},
     path::Path,
     process::ExitStatus,
@@ -18,18 +19,30 @@ use crate::{
         build::{Build, find_build},
         machine::Machine,
         model_files::{ModelFile, find_model},
+        tuned::Tuning,
     },
 };
 
 /// Sessions are saved to disk, so the server's own cache of prompts serves only the gateway.
 const MOST_CACHE_RAM_MIB: u64 = 2048;
+/// What buffers may take beside half of the spare memory, out of the engine's overhead.
+const USUAL_BUFFERS: u64 = 256 << 20;
 
+#[derive(Clone)]
 pub struct Launch {
     pub model: ModelFile,
     pub build: Build,
     pub window: u32,
     /// All but those that say where the server listens and saves.
     pub args: Vec<String>,
+    /// The place in `args` of those that tuning found.
+    tuned_args: Range<usize>,
+    pub tuning: Tuning,
+    pub is_on_trial: bool,
+    /// Differs between any two launches that one tuning does not hold for.
+    pub identity: String,
+    /// The bytes that tuning may add in buffers.
+    pub room_for_buffers: u64,
     /// Differs between any two launches that cannot use each other's saved caches.
     pub cache_key: String,
 }
@@ -66,8 +79,7 @@ impl Launch {
             .chain(batch)
             .flat_map(|(flag, value)| [flag.into(), value]);
         let own = own.chain(no_pages.into_iter().chain(["--jinja"]).map(String::from));
-        // Of a flag that is given twice, llama-server takes the later.
-        let args = own.chain(settings.engine.args.iter().cloned()).collect();
+        let own = Vec::from_iter(own);
 
         // An argument may name a file that changes what the model computes, as `--lora` does.
         let named = settings
@@ -86,17 +98,50 @@ impl Launch {
             let state = file.map(|it| (it.len(), it.mtime(), it.mtime_nsec()));
             identity.update(json!([path.to_string_lossy(), state]).to_string());
         }
+        let mut cache_key = format!("{:.16x}", identity.finalize());
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let gpus = Vec::from_iter(build.report.gpus.iter().map(|gpu| &gpu.name));
+        let identity = json!([cache_key, fit.window, cores, gpus]).to_string();
+        let tuning = Tuning::of(paths, &model.path, &identity).await;
+        let tuned = tuning.args();
+        // Plain attention lays its cache out otherwise.
+        if tuned.iter().any(|arg| arg == "--flash-attn") {
+            cache_key += "-plain";
+        }
         Ok(Self {
-            cache_key: format!("{:.16x}", identity.finalize()),
+            // Of a flag that is given twice, llama-server takes the later.
+            args: [&own, tuned, &settings.engine.args].concat(),
+            tuned_args: own.len()..own.len() + tuned.len(),
+            tuning,
+            is_on_trial: false,
+            identity,
+            // On a GPU, llama-server moves layers out until its buffers fit.
+            room_for_buffers: if fit.on_gpu {
+                u64::MAX
+            } else {
+                fit.spare / 2 + USUAL_BUFFERS
+            },
+            cache_key,
             window: fit.window,
             model,
             build,
-            args,
         })
     }
 
+    /// The same launch with other tuned flags, which no session is ever given.
+    pub fn on_trial(&self, flags: &[String]) -> Self {
+        let mut trial = self.clone();
+        trial
+            .args
+            .splice(self.tuned_args.clone(), flags.iter().cloned());
+        trial.is_on_trial = true;
+        trial
+    }
+
     pub fn is_same_as(&self, other: &Self) -> bool {
-        self.args == other.args && self.cache_key == other.cache_key
+        self.args == other.args
+            && self.cache_key == other.cache_key
+            && self.is_on_trial == other.is_on_trial
     }
 
     /// What the catalogue advises for the model, as fields of a request.

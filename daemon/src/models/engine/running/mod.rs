@@ -5,5 +5,7 @@ mod process;
 mod saved;
 mod slot;
 mod supervisor;
+mod trial;
 
+pub use launch::Launch;
 pub use supervisor::{Engine, EngineStatus};

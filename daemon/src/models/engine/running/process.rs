@@ -38,6 +38,7 @@ const MAX_LOG_BYTES: u64 = 4 << 20;
 const LOG_END_BYTES: u64 = 256 << 10;
 
 /// Where a server listens, logs and saves.
+#[derive(Clone)]
 pub struct Places {
     pub socket: PathBuf,
     pub log: PathBuf,

@@ -6,6 +6,7 @@ use mm_proto::paths::Paths;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::{task::block_in_place, time::Instant};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::{
@@ -35,7 +36,7 @@ const FAILURES_COUNT_FOR: Duration = Duration::from_secs(5 * 60);
 
 pub struct Engine {
     paths: Paths,
-    places: Places,
+    pub(super) places: Places,
     _socket_directory: Option<TempDir>,
     pub(in crate::models) endpoint: Endpoint,
     pub(in crate::models) queue: Queue,
@@ -44,6 +45,8 @@ pub struct Engine {
     state: Mutex<State>,
     /// Held through each start, stop, save and restore.
     changing: tokio::sync::Mutex<()>,
+    /// Stops the tuning that is under way.
+    pub(super) tuning: Mutex<Option<CancellationToken>>,
 }
 
 #[derive(Default)]
@@ -51,6 +54,8 @@ struct State {
     process: Option<Arc<Process>>,
     /// The name and the settings that last led to that process.
     wanted: (String, config::Engine),
+    /// What they came to. The process may be older, and know less of the tuning.
+    planned: Option<Arc<Launch>>,
     failures: Vec<Failure>,
     /// Sessions that were removed. A pre-read can outlive one, and must not get it saved.
     removed: HashSet<String>,
@@ -65,6 +70,8 @@ struct Failure {
 pub struct EngineStatus {
     pub process: Option<Arc<Process>>,
     pub last_failure: Option<String>,
+    /// A line on the tuning of the process, if there is one.
+    pub tuning: String,
     /// How many saved caches there are, and their bytes.
     pub saved: (usize, u64),
 }
@@ -96,6 +103,7 @@ impl Engine {
             cache: Arc::default(),
             state: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
+            tuning: Mutex::default(),
         }
     }
 
@@ -103,7 +111,13 @@ impl Engine {
         let saved = block_in_place(|| self.saved.usage());
         let state = self.state.lock();
         let last_failure = state.failures.last().map(|failure| failure.why.clone());
+        let tuning = match (&state.process, &state.planned) {
+            (Some(it), _) if it.launch.is_on_trial => "under way".into(),
+            (Some(_), Some(planned)) => planned.tuning.describe(),
+            _ => String::new(),
+        };
         EngineStatus {
+            tuning,
             process: state.process.clone(),
             last_failure,
             saved,
@@ -117,9 +131,24 @@ impl Engine {
     /// For a user who asks. Returns whether it was running. Earlier failures no longer count.
     pub async fn stop(self: &Arc<Self>) -> Result<bool> {
         let busy = || Error::Blocked("the engine is answering: wait, or run `mm cancel`".into());
+        let was_tuning = self.stop_tuning();
         let _alone = self.queue.take_over().await.ok_or_else(busy)?;
         self.state.lock().failures.clear();
-        Ok(self.shut_down().await)
+        Ok(self.shut_down().await || was_tuning)
+    }
+
+    /// Returns whether one was under way.
+    pub fn stop_tuning(&self) -> bool {
+        self.tuning
+            .lock()
+            .as_ref()
+            .map(CancellationToken::cancel)
+            .is_some()
+    }
+
+    /// Has the next probe work the launch out again, since the stored tuning may have changed.
+    pub(in crate::models) fn plan_anew(&self) {
+        self.state.lock().wanted.0.clear();
     }
 
     /// Saves what the server holds and ends it. Returns whether it was running.
@@ -141,9 +170,10 @@ impl Engine {
                 .process
                 .clone()
                 .filter(|process| state.wanted == wanted && self.can_reach(process))
+                .zip(state.planned.clone())
         };
         let (launch, process) = match known {
-            Some(process) => (process.launch.clone(), Some(process)),
+            Some((process, launch)) => (launch, Some(process)),
             None => {
                 let launch = Arc::new(Launch::plan(name, settings, &self.paths).await?);
                 let (planned, settings) = (launch.clone(), settings.clone());
@@ -168,6 +198,7 @@ impl Engine {
         let mut probe = running.map_or_else(stopped, Arc::unwrap_or_clone);
         (probe.unloads, probe.sampling) = (true, launch.sampling(settings.think));
         probe.warnings.extend(launch.build.flaw());
+        probe.warnings.extend(launch.tuning.offer());
         Ok(probe)
     }
 
@@ -227,10 +258,13 @@ impl Engine {
             _ => {
                 self.check_failures(launch)?;
                 self.end_process().await;
-                self.start(launch, settings)?
+                let process = self.start(launch, settings, &self.places)?;
+                tokio::spawn(self.clone().stop_when_idle(process.clone()));
+                process
             }
         };
-        self.state.lock().wanted = wanted;
+        let mut state = self.state.lock();
+        (state.wanted, state.planned) = (wanted, Some(launch.clone()));
         Ok(Some(process))
     }
 
@@ -251,18 +285,25 @@ impl Engine {
         }
     }
 
-    fn start(self: &Arc<Self>, launch: &Arc<Launch>, settings: &Settings) -> Result<Arc<Process>> {
+    pub(super) fn start(
+        self: &Arc<Self>,
+        launch: &Arc<Launch>,
+        settings: &Settings,
+        places: &Places,
+    ) -> Result<Arc<Process>> {
         let (engine, ended) = (self.clone(), launch.clone());
         let on_end = move |why: Option<&str>| {
             tracing::info!(failed = why.is_some(), "the engine ended");
             engine.cache.lock().lose_all();
             let mut state = engine.state.lock();
             state.process = None;
-            state.failures.extend(why.map(|why| Failure {
-                launch: ended,
-                time: Instant::now(),
-                why: why.into(),
-            }));
+            state
+                .failures
+                .extend(why.filter(|_| !ended.is_on_trial).map(|why| Failure {
+                    launch: ended,
+                    time: Instant::now(),
+                    why: why.into(),
+                }));
         };
         block_in_place(|| self.saved.make_room(0, settings.engine.cache_size));
         let environment = settings.tool_environment();
@@ -271,13 +312,12 @@ impl Engine {
         let process = Arc::new(Process::start(
             launch,
             &environment,
-            &self.places,
+            places,
             &self.endpoint,
             on_end,
         )?);
         tracing::info!(pid = process.pid, "started the engine");
         state.process = Some(process.clone());
-        tokio::spawn(self.clone().stop_when_idle(process.clone()));
         Ok(process)
     }
 
@@ -293,7 +333,7 @@ impl Engine {
         }
     }
 
-    async fn end_process(&self) -> bool {
+    pub(super) async fn end_process(&self) -> bool {
         let Some(process) = self.process() else {
             return false;
         };
@@ -315,7 +355,7 @@ impl Engine {
     }
 
     /// Runs to its end even if the caller is dropped, and never beside another change.
-    async fn change<T: Send + 'static, F: Future<Output = T> + Send>(
+    pub(super) async fn change<T: Send + 'static, F: Future<Output = T> + Send>(
         self: &Arc<Self>,
         change: impl FnOnce(Arc<Self>) -> F + Send + 'static,
     ) -> T {

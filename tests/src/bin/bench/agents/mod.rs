@@ -145,14 +145,15 @@ pub struct Endpoint {
     pub sampling: Value,
 }
 
-#[expect(deprecated, reason = "ring builds with a C compiler alone")]
 pub fn http_client() -> Result<reqwest::Client> {
+    Ok(http_builder().build()?)
+}
+
+#[expect(deprecated, reason = "ring builds with a C compiler alone")]
+pub fn http_builder() -> reqwest::ClientBuilder {
     // It fails only if it has been done before.
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Ok(reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .build()?)
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
 }
 
 /// Runs a peer in the fixture's project and environment, until the command's child is dropped.
