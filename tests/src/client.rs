@@ -225,7 +225,7 @@ impl Session {
             session: self.id.clone(),
             caller: self.caller(),
             draft: draft.into(),
-            no_reasoning: None,
+            ..Default::default()
         };
         self.rpc().preread(request).await.expect("Preread");
     }

@@ -1,7 +1,7 @@
 //! The flags that the prompt, `ask` and `acp` share.
 
 use clap::ValueEnum;
-use mm_proto::v1::{Mode, Overrides};
+use mm_proto::v1::{Mode, Overrides, ReasoningLevel};
 
 /// Which session to open, and how its turns run.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, global = true, ignore_case = true)]
     pub mode: Option<ModeArg>,
 
-    /// Turn the model's reasoning on or off
+    /// Turn the model's reasoning on or off, or set its level
     #[arg(long, global = true, ignore_case = true, value_name = "WHEN")]
     pub think: Option<Think>,
 
@@ -69,6 +69,9 @@ pub enum ModeArg {
 pub enum Think {
     On,
     Off,
+    Low,
+    Medium,
+    High,
 }
 
 impl Options {
@@ -95,6 +98,21 @@ impl Options {
     /// `None` leaves it to the settings.
     pub fn no_reasoning(&self) -> Option<bool> {
         self.think.map(|think| think == Think::Off)
+    }
+
+    pub fn reasoning_level(&self) -> ReasoningLevel {
+        match self.think {
+            Some(Think::Low) => ReasoningLevel::Low,
+            Some(Think::Medium) => ReasoningLevel::Medium,
+            Some(Think::High) => ReasoningLevel::High,
+            Some(Think::On | Think::Off) | None => ReasoningLevel::Unspecified,
+        }
+    }
+}
+
+impl Think {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
     }
 }
 

@@ -119,6 +119,7 @@ impl Prompt {
             },
             (CTRL, KeyCode::Char('s')) => self.send(true),
             (CTRL, KeyCode::Char('r')) => self.search(),
+            (CTRL, KeyCode::Char('t')) => slash::answer_now(&mut self.chat),
             (CTRL, KeyCode::Char('o')) => self.fold(),
             (CTRL, KeyCode::Char('c')) => self.interrupt(hint == Some(LEAVE_HINT)),
             (CTRL, KeyCode::Char('d')) if self.editor.is_empty() => {

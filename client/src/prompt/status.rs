@@ -5,7 +5,7 @@ use mm_proto::v1::{Activity, ActivityKind, Decision, Mode};
 
 use crate::{
     approval::Approval,
-    args::ModeArg,
+    args::{ModeArg, Think},
     chat::Chat,
     render::{
         ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING,
@@ -175,7 +175,9 @@ pub fn line(chat: &Chat, columns: usize) -> Line {
                 Some((percent, _)) if narrow => percent.to_owned(),
                 _ => share,
             }),
-        (chat.daemon().options.no_reasoning() == Some(true)).then(|| "think off".into()),
+        (chat.daemon().options.think)
+            .filter(|&it| it != Think::On)
+            .map(|it| format!("think {}", it.name())),
         others(&session.clients, chat.daemon().name(), narrow),
         session.activity.as_ref().and_then(background),
     ];

@@ -73,6 +73,7 @@ impl SessionHandle {
             can_approve: self.can_approve,
             steer,
             no_reasoning: options.no_reasoning(),
+            reasoning_level: options.reasoning_level().into(),
             no_tools: options.no_tools,
             allow: options.allow.clone(),
         };
@@ -110,6 +111,14 @@ impl SessionHandle {
         Ok(reply.into_inner().cancelled)
     }
 
+    /// Returns whether the model was reasoning.
+    pub async fn answer_now(&self) -> Result<bool> {
+        let session = self.id.clone();
+        let request = pb::AnswerNowRequest { session };
+        let reply = self.daemon.rpc().answer_now(request).await?;
+        Ok(reply.into_inner().was_reasoning)
+    }
+
     /// Releases a question that a restart has held; zero stands for all.
     pub async fn confirm(&self, turn: u64) -> Result<()> {
         let request = pb::ConfirmRequest {
@@ -129,6 +138,7 @@ impl SessionHandle {
             caller: self.daemon.caller(),
             draft,
             no_reasoning: self.daemon.options.no_reasoning(),
+            reasoning_level: self.daemon.options.reasoning_level().into(),
         };
         Ok(self.daemon.rpc().preread(request).await?.get_ref().mode())
     }

@@ -8,4 +8,7 @@ mod reports;
 mod session;
 mod table;
 
-pub use self::table::{COMMANDS, Run, Shown, find, is_command, submit};
+pub use self::{
+    questions::answer_now,
+    table::{COMMANDS, Run, Shown, find, is_command, submit},
+};

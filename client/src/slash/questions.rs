@@ -52,12 +52,26 @@ pub fn think(chat: &mut Chat, state: &str) -> Result<()> {
         "" => Some(Think::Off),
         _ => Think::from_str(state, true).ok(),
     };
-    chat.say(match think.context("Usage: /think [on|off]")? {
-        Think::On => "Reasoning is on.",
-        Think::Off => "Reasoning is off.",
-    });
+    let chosen = think.context("Usage: /think [on|off|low|medium|high]")?;
+    chat.say(&format!("Reasoning is {}.", chosen.name()));
     chat.options().think = think;
     Ok(())
+}
+
+pub fn now(chat: &mut Chat, _: &str) -> Result<()> {
+    answer_now(chat);
+    Ok(())
+}
+
+pub fn answer_now(chat: &mut Chat) {
+    chat.call(Lane::Urgent, async |session| {
+        let was_reasoning = session.answer_now().await?;
+        Ok(then(move |chat| {
+            if !was_reasoning {
+                chat.say("The model is not reasoning.");
+            }
+        }))
+    });
 }
 
 pub fn retry(chat: &mut Chat, _: &str) -> Result<()> {

@@ -19,6 +19,7 @@ const KEYS: &[(&str, &str)] = &[
     ("↑ ↓ ctrl+r", "Browse or search the history"),
     ("alt+↑", "Take back your last queued question"),
     ("ctrl+g", "Edit the draft in $EDITOR"),
+    ("ctrl+t", "End the reasoning and answer now"),
     ("ctrl+o", "Unfold or fold reasoning and output"),
     ("shift+tab", "Go through ask, auto and plan mode"),
     ("esc", "Stop the turn"),

@@ -248,7 +248,10 @@ mod tests {
         ] {
             assert_eq!(check(text).unwrap().mode, Some(Mode::Full), "{text:?}");
         }
-        assert_eq!(check("think: Off\nwatchdog:").unwrap().think, Some(false));
+        assert_eq!(
+            check("think: Off\nwatchdog:").unwrap().think,
+            Some(crate::core::think::Think::Off)
+        );
         for text in ["", "# nothing yet\n", "sampling:\ncompaction:\nallow:\n"] {
             assert_eq!(check(text).unwrap().mode, None, "{text:?}");
         }

@@ -7,6 +7,8 @@ use serde::{
     de::{self, Unexpected, Visitor},
 };
 
+use crate::core::think::{Effort, Think};
+
 pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
     value.deserialize_any(Word {
         expected: "a duration with its unit, such as 30s or 5m",
@@ -35,12 +37,29 @@ pub fn bytes<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Erro
 pub fn switch<'de, D: Deserializer<'de>>(value: D) -> Result<Option<bool>, D::Error> {
     value.deserialize_any(Word {
         expected: "true or false",
-        parse: |word| match &*word.to_ascii_lowercase() {
-            "true" | "yes" | "on" => Some(true),
-            "false" | "no" | "off" => Some(false),
-            _ => None,
+        parse: truth,
+    })
+}
+
+pub fn think<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Think>, D::Error> {
+    value.deserialize_any(Word {
+        expected: "true or false, or the level low, medium or high",
+        parse: |word| {
+            let mut levels = Effort::ALL.into_iter();
+            Think::of(
+                truth(word),
+                levels.find(|it| it.name().eq_ignore_ascii_case(word)),
+            )
         },
     })
+}
+
+fn truth(word: &str) -> Option<bool> {
+    match &*word.to_ascii_lowercase() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
 }
 
 /// A visitor, since only an error raised inside one gets its key and line.

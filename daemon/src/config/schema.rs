@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::{engine::Engine, scalar};
-use crate::core::choice::Mode;
+use crate::core::{choice::Mode, think::Think};
 
 /// Settings of mm.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -31,9 +31,13 @@ pub struct Layer {
     pub sampling: Map<String, Value>,
     /// What runs without asking.
     pub mode: Option<Mode>,
-    /// Whether the model may reason before it answers.
-    #[serde(deserialize_with = "scalar::switch")]
-    pub think: Option<bool>,
+    /// Whether the model may reason before it answers, or how hard: low, medium or high.
+    #[serde(deserialize_with = "scalar::think")]
+    #[schemars(with = "Option<Value>", extend("enum" = [true, false, "on", "off", "low", "medium", "high", null]))]
+    pub think: Option<Think>,
+    /// The most tokens of reasoning in one step, or 0 for no limit.
+    #[serde(deserialize_with = "scalar::tokens")]
+    pub think_budget: Option<u32>,
     /// The longest silence of the server, such as 5m.
     #[serde(deserialize_with = "scalar::duration")]
     #[schemars(with = "Option<String>")]

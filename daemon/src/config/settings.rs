@@ -15,6 +15,7 @@ use super::{
 use crate::core::{
     choice::{Choice, Mode},
     error::{Error, Result},
+    think::{Effort, Think},
 };
 
 /// Knows which project files the user has accepted.
@@ -33,6 +34,9 @@ pub struct Settings {
     pub sampling: Map<String, Value>,
     pub mode: Mode,
     pub think: bool,
+    pub effort: Option<Effort>,
+    /// Zero for no limit.
+    pub think_budget: u32,
     pub watchdog: Option<Duration>,
     pub server_wait: Duration,
     pub max_commands: u32,
@@ -88,12 +92,20 @@ impl Settings {
     }
 
     /// Takes over the flags that belong to a turn rather than to the session.
-    pub fn adopt(&mut self, mode: Option<Mode>, think: Option<bool>) {
+    pub fn adopt(&mut self, mode: Option<Mode>, think: Option<Think>) {
         if let Some(mode) = mode {
             self.mode = mode;
             self.sources.insert("mode", "flag".into());
         }
-        self.think = think.unwrap_or(self.think);
+        self.set_think(think);
+    }
+
+    /// Turning reasoning on or off keeps the level that was set before.
+    fn set_think(&mut self, think: Option<Think>) {
+        self.think = think.map_or(self.think, |it| it != Think::Off);
+        if let Some(Think::At(effort)) = think {
+            self.effort = Some(effort);
+        }
     }
 
     /// The caller's environment, without the keys.
@@ -115,6 +127,8 @@ impl Settings {
             sampling: Map::new(),
             mode: Mode::default(),
             think: true,
+            effort: None,
+            think_budget: 4096,
             watchdog: None,
             server_wait: Duration::from_secs(300),
             max_commands: 500,
@@ -252,7 +266,8 @@ impl Settings {
         replace(&mut self.tools, &layer.tools);
         replace(&mut self.sandbox.network, &layer.sandbox.network);
         self.mode = layer.mode.unwrap_or(self.mode);
-        self.think = layer.think.unwrap_or(self.think);
+        self.set_think(layer.think);
+        self.think_budget = layer.think_budget.unwrap_or(self.think_budget);
         self.server_wait = layer.server_wait.unwrap_or(self.server_wait);
         self.max_commands = layer.max_commands.unwrap_or(self.max_commands);
         self.recover_calls = layer.recover_calls.unwrap_or(self.recover_calls);

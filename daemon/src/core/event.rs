@@ -11,6 +11,7 @@ use crate::core::{
     chat::{Call, Content, ReasoningField, ToolSpec, Usage, arguments},
     choice::{Choice, Mode},
     summary::{ChangedFiles, TurnSummary},
+    think::{Effort, Think},
 };
 
 #[derive(Clone, Debug)]
@@ -142,6 +143,8 @@ pub struct Question {
     /// Reasoning is on, whatever the settings say. Format 1 stores it beside `no_reasoning`.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub reasoning: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
     pub no_tools: bool,
     pub allow: Vec<String>,
 }
@@ -196,6 +199,9 @@ pub struct Answer {
     pub window: Option<u32>,
     /// Which start of the server wrote it, where that can be told.
     pub server_instance: Option<String>,
+    /// The level of reasoning that it was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
     pub end: AnswerEnd,
 }
 
@@ -337,8 +343,9 @@ pub struct Undone {
 
 impl Question {
     /// `None` leaves it to the settings.
-    pub fn think(&self) -> Option<bool> {
-        (self.reasoning || self.no_reasoning).then_some(self.reasoning)
+    pub fn think(&self) -> Option<Think> {
+        let on = (self.reasoning || self.no_reasoning).then_some(self.reasoning);
+        Think::of(on, self.effort)
     }
 }
 

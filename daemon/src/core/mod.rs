@@ -9,4 +9,5 @@ pub mod error;
 pub mod event;
 pub mod provider;
 pub mod summary;
+pub mod think;
 pub mod turns;

@@ -18,6 +18,7 @@ use crate::{
         context::{Conversation, Gauge},
         error::{Error, Result},
         event::{Event, Question, Setup, Verdict},
+        think::Effort,
         turns::{Source, StartedCall, Step},
     },
     store::{Row, Store},
@@ -30,6 +31,8 @@ pub struct Log {
     pub(super) store: Arc<Store>,
     pub(super) state: watch::Sender<State>,
     presence: Presence,
+    /// It has a receiver while the model reasons.
+    answer_now: watch::Sender<()>,
     closing: CancellationToken,
 }
 
@@ -51,6 +54,7 @@ impl Log {
             presence: Presence::new(state.status(), store.partial(key)?),
             store,
             state: watch::Sender::new(state),
+            answer_now: watch::Sender::new(()),
             closing: CancellationToken::new(),
         })
     }
@@ -109,6 +113,21 @@ impl Log {
     /// Which start of the server wrote the last answer.
     pub fn server_instance(&self) -> Option<String> {
         self.state.borrow().turns.server_instance.clone()
+    }
+
+    /// The level of reasoning of the last answer, once there is one.
+    pub fn last_effort(&self) -> Option<Option<Effort>> {
+        self.state.borrow().turns.last_effort
+    }
+
+    /// The receiver hears of each `answer_now`. Drop it when the reasoning ends.
+    pub fn reasoning_begins(&self) -> watch::Receiver<()> {
+        self.answer_now.subscribe()
+    }
+
+    /// Asks the turn to end the model's reasoning. Returns whether any is under way.
+    pub fn answer_now(&self) -> bool {
+        self.answer_now.send(()).is_ok()
     }
 
     pub fn queue(&self) -> Vec<(u64, Arc<Question>)> {

@@ -134,16 +134,7 @@ impl Lease {
     }
 
     pub async fn chat(&self, request: &Request<'_>) -> Result<Stream, Failure> {
-        let mut optional = Vec::new();
-        if !request.reasoning {
-            optional.extend(
-                self.server()
-                    .provider()
-                    .reasoning_switch(false)
-                    .keys()
-                    .cloned(),
-            );
-        }
+        let optional = Vec::from_iter(self.reasoning_keys(request).into_iter().map(|(key, _)| key));
         self.complete(
             Api::OpenAi("chat/completions"),
             self.body(request),

@@ -15,6 +15,7 @@ mod model;
 mod piece;
 mod probe;
 mod queue;
+mod reasoning;
 mod request;
 mod resolve;
 mod scrub;

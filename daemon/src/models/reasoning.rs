@@ -33,7 +33,10 @@ impl Lease {
         }
         body["continue_final_message"] = "content".into();
         body["add_generation_prompt"] = false.into();
-        match self.complete(Api::OpenAi("chat/completions"), body, Vec::new()).await {
+        match self
+            .complete(Api::OpenAi("chat/completions"), body, Vec::new())
+            .await
+        {
             Err(Failure::Refused { .. }) => Ok(None),
             opened => opened.map(Some),
         }
@@ -41,7 +44,11 @@ impl Lease {
 
     /// Asks again, with the reasoning quoted at the end of the last message. A message of its own
     /// would make some templates drop the turn's earlier reasoning, and with it the cache.
-    pub async fn ask_after(&self, request: &Request<'_>, reasoning: &str) -> Result<Stream, Failure> {
+    pub async fn ask_after(
+        &self,
+        request: &Request<'_>,
+        reasoning: &str,
+    ) -> Result<Stream, Failure> {
         let mut prompt = Prompt::clone(request.prompt);
         if let Some(Message::User(content) | Message::Tool { content, .. }) =
             prompt.messages.last_mut().map(Arc::make_mut)

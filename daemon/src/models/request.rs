@@ -6,6 +6,7 @@ use super::model::Model;
 use crate::core::{
     calls,
     chat::{Message, Prompt, ToolSpec},
+    think::Effort,
 };
 
 /// What `sampling` cannot replace.
@@ -18,6 +19,7 @@ pub struct Request<'a> {
     pub prompt: &'a Prompt,
     /// If false, the provider's switch turns reasoning off.
     pub reasoning: bool,
+    pub effort: Option<Effort>,
     /// Beats the limit in `sampling`.
     pub max_tokens: Option<u32>,
     /// The tools stay in the prompt, so the cache survives.
@@ -30,9 +32,36 @@ impl Model {
         Request {
             prompt,
             reasoning: self.settings().think,
+            effort: self.settings().effort,
             max_tokens: None,
             forbid_calls: false,
         }
+    }
+
+    /// The most tokens of reasoning in one step. A limit of the server's own in `sampling` replaces it.
+    pub fn think_budget(&self) -> Option<u32> {
+        let (settings, key) = (self.settings(), self.server().provider().budget_key);
+        let is_replaced = key.is_some_and(|key| settings.sampling.contains_key(key));
+        Some(settings.think_budget).filter(|&tokens| tokens > 0 && !is_replaced)
+    }
+
+    /// The keys of a request that turn reasoning off, or set its level and budget.
+    pub(super) fn reasoning_keys(&self, request: &Request) -> Map<String, Value> {
+        let provider = self.server().provider();
+        if !request.reasoning {
+            return provider.reasoning_switch(false);
+        }
+        // Ollama refuses a level for a model that does not reason.
+        let effort = request
+            .effort
+            .filter(|_| self.probe().thinking != Some(false));
+        let mut keys = effort
+            .map(|it| provider.reasoning_at(it))
+            .unwrap_or_default();
+        if let (Some(key), Some(tokens)) = (provider.budget_key, self.think_budget()) {
+            keys.insert(key.into(), tokens.into());
+        }
+        keys
     }
 
     pub fn body(&self, request: &Request) -> Value {
@@ -58,9 +87,7 @@ impl Model {
                 body[key] = value.clone();
             }
         }
-        if !request.reasoning {
-            merge(&mut body, self.server().provider().reasoning_switch(false));
-        }
+        merge(&mut body, self.reasoning_keys(request));
         if let Some(limit) = request.max_tokens {
             body["max_tokens"] = limit.into();
         }

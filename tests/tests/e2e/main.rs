@@ -24,6 +24,7 @@ mod prompt_editing;
 mod prompt_sharing;
 mod prompt_terminal;
 mod providers;
+mod reasoning;
 mod removal;
 mod resolving;
 mod robustness;

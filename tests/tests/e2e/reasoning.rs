@@ -7,7 +7,9 @@ use mm_tests::{
 
 /// So many pieces of reasoning, of four bytes each.
 fn thoughts(count: usize) -> Reply {
-    (0..count).fold(Reply::new(), |reply, number| reply.reasoning(format!("{number:03} ")))
+    (0..count).fold(Reply::new(), |reply, number| {
+        reply.reasoning(format!("{number:03} "))
+    })
 }
 
 async fn answer_now(session: &Session) -> bool {
@@ -33,7 +35,10 @@ async fn llama_server_is_told_the_budget_and_the_user_hears_when_it_acts() {
     assert_eq!(sent(), 4096);
 
     fx.configure("think_budget: 20");
-    assert_contains!(session.turn("B").await.completed().notice_text(), "budget of 20 tokens");
+    assert_contains!(
+        session.turn("B").await.completed().notice_text(),
+        "budget of 20 tokens"
+    );
     assert_eq!(sent(), 20);
 
     fx.configure("think_budget: 0");
@@ -43,12 +48,15 @@ async fn llama_server_is_told_the_budget_and_the_user_hears_when_it_acts() {
 
 #[tokio::test]
 async fn elsewhere_mm_ends_the_reasoning_and_asks_again_with_the_same_prefix() {
-    let inline = Reply::new().text("<think>").text("000 001 002 003 004 005 006 007 008 009 ");
+    let inline = Reply::new()
+        .text("<think>")
+        .text("000 001 002 003 004 005 006 007 008 009 ");
     for first in [thoughts(10), inline] {
         let fx = Fixture::with(Dialect::Ollama);
         fx.configure("think_budget: 10");
         let gate = Gate::new();
-        fx.server.script([first.hold(&gate).rewritten(), text("Done.").rewritten()]);
+        fx.server
+            .script([first.hold(&gate).rewritten(), text("Done.").rewritten()]);
         fx.server.expect_new_prefix();
 
         let turn = fx.session("s").await.turn("Ponder").await;
@@ -83,7 +91,10 @@ async fn a_model_that_will_not_stop_reasoning_ends_the_turn() {
 async fn answer_now_has_llama_server_write_on_after_the_reasoning() {
     let fx = Fixture::with(Dialect::LlamaCpp);
     let gate = Gate::new();
-    fx.server.script([thoughts(2).hold(&gate).rewritten(), text("Now.").rewritten()]);
+    fx.server.script([
+        thoughts(2).hold(&gate).rewritten(),
+        text("Now.").rewritten(),
+    ]);
     let session = fx.session("s").await;
     assert!(!answer_now(&session).await);
     let turn = session.ask("Ponder").await;
@@ -105,7 +116,8 @@ async fn a_key_at_the_prompt_means_answer_now() {
     let fx = Fixture::with(Dialect::LlamaCpp);
     let gate = Gate::new();
     let pondering = Reply::new().reasoning("Where to begin?\n").hold(&gate);
-    fx.server.script([pondering.rewritten(), text("Here.").rewritten()]);
+    fx.server
+        .script([pondering.rewritten(), text("Here.").rewritten()]);
     let mut tty = mm_tests::Terminal::run(&fx.command("mm"), 100, 30);
     tty.shows(mm_tests::READY).await;
     tty.enter("Ponder");
@@ -119,18 +131,23 @@ async fn a_key_at_the_prompt_means_answer_now() {
 #[tokio::test]
 async fn a_level_goes_to_each_server_in_its_own_words_and_a_change_is_remarked_on() {
     for (dialect, pointer, remark) in [
-        (Dialect::LlamaCpp, "/chat_template_kwargs/reasoning_effort", "makes nothing of"),
-        (Dialect::Vllm, "/reasoning_effort", "may rewrite"),
+        (
+            Dialect::LlamaCpp,
+            "/chat_template_kwargs/reasoning_effort",
+            "changes nothing",
+        ),
+        (Dialect::OpenAi, "/reasoning_effort", "may rewrite"),
     ] {
         let fx = Fixture::with(dialect);
         fx.configure("think: Low");
         fx.server.otherwise(text("Hi."));
         let sent = || fx.server.last_request().json.pointer(pointer).cloned();
 
-        assert_lacks!(fx.mm(["ask", "-s", "s", "A"]).await.success().stderr, "level");
+        let first = fx.mm(["ask", "-s", "s", "A"]).await;
+        assert_lacks!(first.success().stderr, "rewrite");
         assert_eq!(sent(), Some(json!("low")));
         let changed = fx.mm(["ask", "-s", "s", "--think", "high", "B"]).await;
-        assert_contains!(changed.success().stderr, remark);
+        assert_contains!(first.stderr + &changed.success().stderr, remark);
         assert_eq!(sent(), Some(json!("high")));
     }
 }

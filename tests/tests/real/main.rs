@@ -9,5 +9,6 @@ mod first_run;
 mod gateway;
 mod quickstart;
 mod reading_ahead;
+mod reasoning;
 mod servers;
 mod tools;

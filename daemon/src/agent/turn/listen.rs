@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::server_wait::ServerWait;
+use super::{
+    server_wait::ServerWait,
+    thinking::{Thinking, level_warning},
+};
 use crate::{
     agent::session_agent::Agent,
     core::{
@@ -10,7 +13,7 @@ use crate::{
         chat::ToolSpec,
         context::{Budget, Conversation},
         error::Error,
-        event::{Answer, AnswerEnd, Question},
+        event::{Answer, AnswerEnd, Question, Severity},
     },
     log::{ActivityKind, Log},
     models::{Failure, Lease, Piece, Request},
@@ -67,9 +70,14 @@ impl<'a> Listener<'a> {
             forbid_calls: self.question.no_tools,
             ..lease.request(&prompt)
         };
-        let heard = self.hear(lease, &request, wait).await;
+        let log = self.agent.log();
+        self.agent.warn(level_warning(log, lease, &request).await)?;
+        let mut thinking = Thinking::new(log, lease);
+        let heard = self.hear(lease, &request, wait, &mut thinking).await;
+        if let Some(notice) = thinking.notice() {
+            log.notice(Severity::Info, notice)?;
+        }
         if let Err(failure) = &heard {
-            let log = self.agent.log();
             tracing::info!(session = log.id(), status = failure.status(), "call failed");
             log.end_partial_answer(AnswerEnd::Discarded)?;
         }
@@ -81,6 +89,7 @@ impl<'a> Listener<'a> {
         lease: &Lease,
         request: &Request<'_>,
         wait: &mut ServerWait<'_>,
+        thinking: &mut Thinking<'_>,
     ) -> Result<Heard, Failure> {
         let (log, presence) = (self.agent.log(), self.agent.log().presence());
         let mut reader = Reader::new(
@@ -104,7 +113,26 @@ impl<'a> Listener<'a> {
         let mut first_output = None;
         let mut reasoning_field = None;
         let (finish, mut usage) = loop {
-            let piece = stream.next().await?;
+            let piece = tokio::select! {
+                biased;
+                why = thinking.must_stop() => Err(why),
+                piece = stream.next() => Ok(piece?),
+            };
+            let piece = match piece {
+                Ok(piece) => piece,
+                Err(_) if thinking.has_stopped() => {
+                    return Ok(Heard::Runaway("the model went on reasoning"));
+                }
+                Err(why) => {
+                    drop(stream);
+                    let is_apart = reasoning_field.is_some();
+                    if !is_apart {
+                        presence.show_delta("", &reader.end_reasoning().reasoning);
+                    }
+                    stream = thinking.stop(why, lease, request, is_apart).await?;
+                    continue;
+                }
+            };
             let bytes = piece.bytes();
             let problem = match piece {
                 Piece::Done { finish, usage } => break (finish, usage),
@@ -114,16 +142,22 @@ impl<'a> Listener<'a> {
                 }
                 Piece::Text(text) => {
                     let shown = reader.text(&text);
+                    thinking.count(
+                        &shown.reasoning,
+                        !text.trim().is_empty() && !reader.is_reasoning(),
+                    );
                     presence.show_delta(&shown.text, &shown.reasoning);
                     guard.check(bytes, &[&shown.text, &shown.reasoning])
                 }
                 Piece::Reasoning(field, text) => {
                     reasoning_field = Some(field);
                     reader.reasoning(&text);
+                    thinking.count(&text, false);
                     presence.show_delta("", &text);
                     guard.check(bytes, &[&text])
                 }
                 Piece::Call(fragment) => {
+                    thinking.count("", true);
                     reader.fragment(fragment);
                     guard.check(bytes, &[])
                 }
@@ -138,6 +172,7 @@ impl<'a> Listener<'a> {
             });
         };
 
+        thinking.correct(&mut usage);
         // Ollama sends a tool call whole, so only text can be timed from outside.
         if let Some(first) = first_output.filter(|_| !presence.partial_answer().is_empty()) {
             usage
@@ -163,6 +198,7 @@ impl<'a> Listener<'a> {
             calls: finished.calls.iter().map(|it| it.call.clone()).collect(),
             usage,
             window: lease.window(),
+            effort: request.effort,
             server_instance: lease.probe().instance.clone(),
             end: if cut {
                 AnswerEnd::Cut

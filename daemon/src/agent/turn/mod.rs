@@ -9,5 +9,6 @@ mod notify;
 mod reply;
 mod run;
 mod server_wait;
+mod thinking;
 
 pub use run::{Asker, run};

@@ -53,7 +53,8 @@ impl<'a> Thinking<'a> {
     pub fn count(&mut self, reasoning: &str, answers: bool) {
         if !reasoning.is_empty() {
             (self.pieces, self.bytes) = (self.pieces + 1, self.bytes + reasoning.len());
-            self.answer_now.get_or_insert_with(|| self.log.reasoning_begins());
+            self.answer_now
+                .get_or_insert_with(|| self.log.reasoning_begins());
         }
         if answers {
             self.answer_now = None;
@@ -94,8 +95,13 @@ impl<'a> Thinking<'a> {
             return Ok(stream);
         }
         // The quote leaves half of what is free in the window for the answer.
-        let free = lease.window().unwrap_or(u32::MAX).saturating_sub(self.log.tokens());
-        let start = reasoning.len().saturating_sub(free as usize / 2 * BYTES_A_TOKEN);
+        let free = lease
+            .window()
+            .unwrap_or(u32::MAX)
+            .saturating_sub(self.log.tokens());
+        let start = reasoning
+            .len()
+            .saturating_sub(free as usize / 2 * BYTES_A_TOKEN);
         let end = &reasoning[reasoning.ceil_char_boundary(start)..];
         lease.ask_after(request, end).await
     }
@@ -117,11 +123,14 @@ impl<'a> Thinking<'a> {
 
     /// What to tell the user, if the reasoning was cut short by anybody.
     pub fn notice(&self) -> Option<String> {
-        let reached = |budget: &usize| self.is_enforced && self.pieces + budget / UNSEEN_SHARE + 1 >= *budget;
+        let reached =
+            |budget: &usize| self.is_enforced && self.pieces + budget / UNSEEN_SHARE + 1 >= *budget;
         let budget = match self.stopped {
             Some((Stop::User, _)) => return Some("the reasoning was ended, to answer now".into()),
             Some((Stop::Budget, _)) => self.budget?,
-            None => self.budget.filter(|budget| self.pieces > 0 && reached(budget))?,
+            None => self
+                .budget
+                .filter(|budget| self.pieces > 0 && reached(budget))?,
         };
         Some(format!(
             "the reasoning was ended at its budget of {budget} tokens; `think_budget` sets that"
@@ -136,23 +145,31 @@ impl<'a> Thinking<'a> {
 
 /// A warning about a level of reasoning that differs from that of the last answer. Templates tend
 /// to write the level at the top of the prompt.
-pub(super) async fn level_warning(log: &Log, lease: &Lease, request: &Request<'_>) -> Option<String> {
-    let earlier = log.last_effort().filter(|&it| it != request.effort && request.reasoning)?;
-    let certainty = match lease.probe().exact {
-        true => {
-            let before = Request {
-                effort: earlier,
-                ..*request
-            };
-            let (before, now) = (lease.render(&before).await.ok()?, lease.render(request).await.ok()?);
-            if before == now {
-                return Some(format!("{}'s template makes nothing of this level of reasoning; `think_budget` bounds it", lease.name()));
-            }
-            (common_prefix(&before, &now) < before.len() / 2).then_some("rewrites")?
+pub(super) async fn level_warning(
+    log: &Log,
+    lease: &Lease,
+    request: &Request<'_>,
+) -> Option<String> {
+    let last = log.last_effort();
+    let earlier = last.flatten();
+    if earlier == request.effort || !request.reasoning {
+        return None;
+    }
+    let mut effect = "may rewrite";
+    if lease.probe().exact {
+        let before = Request {
+            effort: earlier,
+            ..*request
+        };
+        let before = lease.render(&before).await.ok()?;
+        let now = lease.render(request).await.ok()?;
+        if before == now {
+            let text = "this level of reasoning changes nothing in the model's template; `think_budget` bounds a step";
+            return request.effort.map(|_| text.into());
         }
-        false => "may rewrite",
-    };
-    Some(format!(
-        "another level of reasoning {certainty} the start of the prompt, which the server then reads again"
-    ))
+        effect = (common_prefix(&before, &now) < before.len() / 2).then_some("rewrites")?;
+    }
+    last.map(|_| {
+        format!("another level of reasoning {effect} the start of the prompt, which the server then reads again")
+    })
 }

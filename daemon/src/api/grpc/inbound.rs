@@ -10,6 +10,7 @@ use crate::{
         choice::{Choice, Mode},
         error::{Error, Result},
         event::{Decision, Verdict},
+        think::Effort,
     },
     session::Attachment,
 };
@@ -143,4 +144,13 @@ pub fn mcp_server(server: pb::McpServer) -> Result<(String, McpServer)> {
         ..McpServer::default()
     };
     Ok((server.name, settings))
+}
+
+pub fn effort(level: i32) -> Option<Effort> {
+    match pb::ReasoningLevel::try_from(level).ok()? {
+        pb::ReasoningLevel::Unspecified => None,
+        pb::ReasoningLevel::Low => Some(Effort::Low),
+        pb::ReasoningLevel::Medium => Some(Effort::Medium),
+        pb::ReasoningLevel::High => Some(Effort::High),
+    }
 }

@@ -27,6 +27,7 @@ use crate::{
     core::{
         error::{Error, Result},
         event::Question,
+        think::Think,
     },
     log::Cursor,
     models::{Model, Unresolved},
@@ -193,6 +194,7 @@ impl AgentService for Api {
             mode: caller.mode,
             no_reasoning: request.no_reasoning == Some(true),
             reasoning: request.no_reasoning == Some(false),
+            effort: inbound::effort(request.reasoning_level),
             no_tools: request.no_tools,
             allow: request.allow,
             ..completed
@@ -241,6 +243,15 @@ impl AgentService for Api {
         let session = self.sessions.open(&request.session)?;
         let cancelled = session.cancel(number(request.turn)).await?;
         reply(pb::CancelResponse { cancelled })
+    }
+
+    async fn answer_now(
+        &self,
+        request: Request<pb::AnswerNowRequest>,
+    ) -> Reply<pb::AnswerNowResponse> {
+        let session = self.sessions.open(&request.get_ref().session)?;
+        let was_reasoning = session.log().answer_now();
+        reply(pb::AnswerNowResponse { was_reasoning })
     }
 
     async fn confirm(&self, request: Request<pb::ConfirmRequest>) -> Reply<pb::ConfirmResponse> {
@@ -301,7 +312,11 @@ impl AgentService for Api {
         Draft::check_size(&request.draft)?;
         let (session, caller) = self.open(&request.session, request.caller)?;
         let mut settings = session.workspace().settings(&caller.environment)?;
-        settings.adopt(caller.mode, request.no_reasoning.map(|off| !off));
+        let effort = inbound::effort(request.reasoning_level);
+        settings.adopt(
+            caller.mode,
+            Think::of(request.no_reasoning.map(|off| !off), effort),
+        );
         let mode = outbound::mode(settings.mode).into();
         session.preread(settings, request.draft).await?;
         reply(pb::PrereadResponse { mode })

@@ -146,6 +146,12 @@ pub fn announced_only() -> String {
     note("You said what you would do, but called no tool. Call it now, or give your answer.")
 }
 
+pub fn stop_reasoning(so_far: &str) -> String {
+    note(&format!(
+        "You have reasoned enough. This is what you had:\n{so_far}\n\nNow take the next step, without more reasoning."
+    ))
+}
+
 pub fn runaway_reply() -> String {
     note("Your reply kept going without an end, and was dropped. Take the next step, briefly.")
 }

@@ -4,6 +4,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::core::think::Effort;
+
 #[derive(Debug)]
 pub struct Provider {
     pub name: &'static str,
@@ -63,6 +65,10 @@ pub struct Provider {
     pub reasoning_off: &'static str,
     /// Likewise, for a client of the gateway that asks for reasoning.
     pub reasoning_on: &'static str,
+    /// Likewise, for a level of reasoning. `{level}` is `low`, `medium` or `high`.
+    pub reasoning_level: &'static str,
+    /// The key for the most tokens of reasoning, where the server can end it by itself.
+    pub budget_key: Option<&'static str>,
     /// The key under which it takes earlier reasoning back from such a client.
     pub reasoning_key: &'static str,
     /// Sent unless the model or the user has a value, where the server would override the model's.
@@ -146,6 +152,12 @@ impl Provider {
             self.reasoning_off
         };
         serde_json::from_str(switch).unwrap_or_default()
+    }
+
+    /// The keys of a request that ask for a level of reasoning.
+    pub fn reasoning_at(&self, effort: Effort) -> Map<String, Value> {
+        let keys = self.reasoning_level.replace("{level}", effort.name());
+        serde_json::from_str(&keys).unwrap_or_default()
     }
 
     /// Whether asking for `asked` gets the model that the server lists as `listed`.

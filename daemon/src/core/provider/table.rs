@@ -45,6 +45,8 @@ const PLAIN: Provider = Provider {
     progress: false,
     reasoning_off: "{}",
     reasoning_on: "{}",
+    reasoning_level: r#"{"reasoning_effort": "{level}"}"#,
+    budget_key: None,
     reasoning_key: "reasoning_content",
     sampling: &[],
     more_samplers: false,
@@ -61,6 +63,8 @@ const LLAMA_INSIDE: Provider = Provider {
     progress: true,
     reasoning_off: r#"{"chat_template_kwargs": {"enable_thinking": false}}"#,
     reasoning_on: r#"{"chat_template_kwargs": {"enable_thinking": true}}"#,
+    reasoning_level: r#"{"chat_template_kwargs": {"reasoning_effort": "{level}"}}"#,
+    budget_key: Some("thinking_budget_tokens"),
     more_samplers: true,
     error_advice: &[
         ("--jinja", "restart llama-server with --jinja"),

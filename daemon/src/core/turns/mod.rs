@@ -12,6 +12,7 @@ use crate::core::{
     chat::{Call, Usage},
     choice::{Choice, Mode},
     event::{Action, AnswerEnd, Event, Outcome, Question, Record, Setup, ToolStatus, Verdict},
+    think::Effort,
 };
 
 const TITLE_CHARS: usize = 80;
@@ -30,6 +31,8 @@ pub struct Turns {
     pub failed: bool,
     pub window: Option<u32>,
     pub server_instance: Option<String>,
+    /// The level of reasoning of the last answer, once there is one.
+    pub last_effort: Option<Option<Effort>>,
     /// The numbers of the events that begin and end each finished turn.
     pub finished: Vec<(u64, u64)>,
     pub changes: Changes,
@@ -110,6 +113,7 @@ impl Turns {
             Event::Answer(answer) if answer.usage != Usage::default() => {
                 self.window = answer.window.or(self.window);
                 self.server_instance.clone_from(&answer.server_instance);
+                self.last_effort = Some(answer.effort);
             }
             Event::TurnEnded { outcome, .. } => {
                 self.queue.retain(|(queued, _)| *queued != turn);

@@ -251,6 +251,7 @@ async fn the_body_takes_sampling_but_keeps_its_own_keys() {
     let llama = lease(connect("llamacpp", "box").await, sampling.clone()).await;
     let request = Request {
         reasoning: false,
+        effort: None,
         max_tokens: Some(1),
         forbid_calls: true,
         prompt: &prompt,
@@ -280,6 +281,7 @@ async fn a_refused_reasoning_switch_is_left_out() {
     );
     let request = Request {
         reasoning: false,
+        effort: None,
         ..lease.request(&prompt)
     };
     lease.chat(&request).await.unwrap();

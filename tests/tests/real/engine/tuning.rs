@@ -2,7 +2,9 @@
 
 use std::{process::Command, time::Duration};
 
-use mm_tests::{Fixture, Signal, assert_contains, assert_lacks, eventually, is_running, json, within};
+use mm_tests::{
+    Fixture, Signal, assert_contains, assert_lacks, eventually, is_running, json, within,
+};
 use serde_json::Value;
 
 use super::{fixture, status};

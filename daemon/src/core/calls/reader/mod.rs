@@ -99,6 +99,20 @@ impl Reader {
         self.has_thought = true;
     }
 
+    /// Whether the text so far ends inside a block of reasoning.
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.state, State::Thinking(_))
+    }
+
+    /// Closes the block of reasoning that the text ends in, as the model would have.
+    pub fn end_reasoning(&mut self) -> Shown {
+        let State::Thinking(tag) = self.state else {
+            return Shown::default();
+        };
+        self.retry_at = 0;
+        self.text(&format!("\n{tag}\n\n"))
+    }
+
     pub fn fragment(&mut self, fragment: Fragment) {
         self.native.push(fragment);
     }

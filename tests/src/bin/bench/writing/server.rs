@@ -75,7 +75,10 @@ impl Server {
         let body = forced::write(prompt, tokens);
         let Completed { timings } = self.post("completion", &body).await?;
         let (written, wanted) = (timings.predicted_n, tokens.len());
-        ensure!(written >= wanted, "it wrote {written} of {wanted} tokens");
+        ensure!(
+            written >= wanted,
+            "it wrote {written} of {wanted} tokens: is its window full?"
+        );
         Ok(timings)
     }
 
