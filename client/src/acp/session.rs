@@ -34,6 +34,8 @@ use crate::{
 
 type PromptReply = Responder<acp::PromptResponse, V1>;
 type SelectReply = Responder<acp::SetSessionConfigOptionResponse, V1>;
+/// The flags that choose the new model, and the session as it then stands.
+type Switched = Result<(Overrides, Session)>;
 
 /// How long opening a session waits for the list of models. A later one comes as an update.
 const LISTING_WAIT: Duration = Duration::from_secs(1);
@@ -62,8 +64,7 @@ pub struct Relay {
     /// The selectors as the editor has them. Empty until the session has opened.
     options: Vec<acp::SessionConfigOption>,
     listing: Fuse<BoxFuture<'static, Vec<ModelChoice>>>,
-    /// Each ends in the flags that choose the new model, and the session as it then stands.
-    switches: FuturesUnordered<BoxFuture<'static, (SelectReply, Result<(Overrides, Session)>)>>,
+    switches: FuturesUnordered<BoxFuture<'static, (SelectReply, Switched)>>,
     /// The editor's answer to an approval. The request goes out at the first poll, so never in a
     /// replay, and dropping the future withdraws it.
     permission: Fuse<BoxFuture<'static, Result<acp::RequestPermissionResponse, Error>>>,

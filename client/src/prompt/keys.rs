@@ -57,14 +57,15 @@ impl Prompt {
 
     async fn key_or_paste(&mut self, key: KeyEvent) {
         // What follows a command or a completion at once was typed ahead.
-        let is_command = || self.editor.is_empty() || slash::is_command(&self.editor.text());
+        let is_command = || self.editor.is_empty() || slash::find(&self.editor.text()).is_some();
         let may_be_pasted = match key.code {
             KeyCode::Tab => self.completions.is_none(),
             KeyCode::Enter => !is_command(),
             _ => false,
         };
         if may_be_pasted && let Some(pasted) = paste::starting_at(key, &mut self.terminal).await {
-            if self.paste(&pasted.text) && pasted.ends_in_enter {
+            let is_shell = self.editor.text().trim_start().starts_with('!');
+            if self.paste(&pasted.text) && pasted.ends_in_enter && !is_shell {
                 self.send(false);
             }
         } else {

@@ -12,6 +12,7 @@ pub mod menu;
 pub mod mode;
 pub mod paint;
 mod printer;
+mod question;
 pub mod safe;
 pub mod stream;
 mod style;

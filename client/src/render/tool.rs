@@ -139,7 +139,11 @@ impl Frame {
                 };
             }
         };
-        let mut lines = self.output(output);
+        // One line is a reason, whose end often matters most.
+        let mut lines = match output.trim_end().contains('\n') {
+            true => self.output(output),
+            false => self.fold(self.unfolded().output(output), HEADING_LINES),
+        };
         lines.push(self::failure(failure));
         lines
     }
@@ -157,7 +161,7 @@ impl Frame {
             return lines.iter().map(row).collect();
         }
         let (head, tail) = (&lines[..2], &lines[lines.len() - (OUTPUT_LINES - 3)..]);
-        let gap = left_out(lines.len() - head.len() - tail.len());
+        let gap = left_out(lines.len() - head.len() - tail.len(), "line");
         let mut rows: Vec<_> = head.iter().chain(tail).map(row).collect();
         rows.insert(head.len(), gap);
         rows
@@ -178,7 +182,7 @@ impl Frame {
     fn fold(self, mut lines: Vec<Line>, limit: usize) -> Vec<Line> {
         if !self.whole && lines.len() > limit + 1 {
             let hidden = lines.drain(limit..).count();
-            lines.push(left_out(hidden));
+            lines.push(left_out(hidden, "row"));
         }
         lines
     }
@@ -190,8 +194,9 @@ fn shown(line: &str) -> Span {
     Span::styled(safe::text(last.unwrap_or_default()), QUIET)
 }
 
-fn left_out(lines: usize) -> Line {
-    Span::styled(format!("  … {}", plural(lines, "more line")), QUIET).into()
+pub(super) fn left_out(count: usize, noun: &str) -> Line {
+    let text = format!("  … {}", plural(count, &format!("more {noun}")));
+    Span::styled(text, QUIET).into()
 }
 
 fn failure(word: &str) -> Line {

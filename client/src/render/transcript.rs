@@ -3,16 +3,16 @@
 use std::mem;
 
 use mm_proto::v1::{
-    Action, AnswerEnd, Compacted, CompactionMethod, Outcome, Question, Session, Severity,
-    ToolFinished, TurnEnded, event::Kind,
+    Action, AnswerEnd, Compacted, CompactionMethod, Outcome, Session, Severity, ToolFinished,
+    TurnEnded, event::Kind,
 };
 
 use super::{
     changes,
     layout::{self, Break, Margin},
-    mode, safe,
+    mode, question, safe,
     stream::{Piece, Stream, Voice},
-    style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
+    style::{ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING},
     tool::Frame,
     undo,
     usage::{Tally, count, plural},
@@ -56,7 +56,7 @@ pub struct Transcript {
 }
 
 enum Hidden {
-    Reasoning(Vec<Line>),
+    Block(Vec<Line>),
     Result(ToolFinished),
 }
 
@@ -151,7 +151,7 @@ impl Transcript {
         (self.fold_reasoning, self.frame.whole) = (false, true);
         for hidden in mem::take(&mut self.hidden) {
             match hidden {
-                Hidden::Reasoning(lines) => self.block(lines),
+                Hidden::Block(lines) => self.block(lines),
                 Hidden::Result(finished) => {
                     let action = finished.action.clone().unwrap_or_default();
                     self.block(self.frame.heading(&action));
@@ -173,7 +173,7 @@ impl Transcript {
             let lines = plural(stream.folded.len(), "line");
             let summary = format!("┊ reasoning, {lines} (ctrl+o)");
             self.lines(vec![Span::styled(summary, QUIET).into()]);
-            self.hidden.push(Hidden::Reasoning(stream.folded));
+            self.hidden.push(Hidden::Block(stream.folded));
         }
     }
 
@@ -190,7 +190,14 @@ impl Transcript {
             Kind::Asked(asked) => {
                 self.hidden.clear();
                 let asked = asked.question.clone().unwrap_or_default();
-                self.block(question(&asked, frame.columns));
+                let rows = question::rows(&asked, frame.columns);
+                match question::folded(&rows).filter(|_| self.fold_reasoning) {
+                    Some(folded) => {
+                        self.block(folded);
+                        self.hidden.push(Hidden::Block(rows));
+                    }
+                    None => self.block(rows),
+                }
             }
             Kind::Answer(answer) => {
                 self.end_stream();
@@ -233,7 +240,12 @@ impl Transcript {
             Kind::CommandRan(ran) => {
                 let style = if ran.failed { BAD } else { ACCENT };
                 let margin = Margin::hanging("! ", style);
-                self.block(signed(margin, &ran.command, &ran.asker, frame.columns));
+                self.block(question::signed(
+                    margin,
+                    &ran.command,
+                    &ran.asker,
+                    frame.columns,
+                ));
                 self.lines(frame.unfolded().output(&ran.output));
             }
             Kind::Undone(undone) | Kind::Redone(undone) => {
@@ -331,30 +343,4 @@ impl Transcript {
         self.finished
             .extend(pieces.into_iter().map(|piece| (voice, piece)));
     }
-}
-
-fn question(question: &Question, columns: usize) -> Vec<Line> {
-    let margin = Margin::hanging("❯ ", ACCENT.bold());
-    let mut lines = signed(margin, &question.text, &question.asker, columns);
-    for name in &question.attachments {
-        lines.push(layout::row(
-            format!("  + {}", safe::line(name)),
-            QUIET,
-            columns,
-        ));
-    }
-    lines
-}
-
-/// What a person typed, followed by who they are.
-fn signed(mut margin: Margin, text: &str, name: &str, columns: usize) -> Vec<Line> {
-    let text = safe::text(text);
-    let row = |line: &str| vec![Span::styled(line.to_owned(), BOLD)];
-    let mut rows: Vec<_> = text.trim_end().split('\n').map(row).collect();
-    if let Some(last) = rows.last_mut().filter(|_| !name.is_empty()) {
-        last.push(Span::styled(format!("  ‹{}›", safe::line(name)), QUIET));
-    }
-    rows.into_iter()
-        .flat_map(|row| margin.wrap(row, columns, Break::Words))
-        .collect()
 }

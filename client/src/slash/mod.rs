@@ -10,5 +10,5 @@ mod table;
 
 pub use self::{
     questions::answer_now,
-    table::{COMMANDS, Run, Shown, find, is_command, submit},
+    table::{COMMANDS, Run, Shown, find, submit},
 };

@@ -30,12 +30,15 @@ const KEYS: &[(&str, &str)] = &[
 /// Takes each command's usage and summary.
 pub fn help<'a>(commands: impl Iterator<Item = (String, &'a str)>, columns: usize) -> Vec<Line> {
     let keys = KEYS.iter().map(|&(key, summary)| (key.to_owned(), summary));
+    let commands = Vec::from_iter(commands);
+    let widest = commands.iter().map(|(usage, _)| usage.width()).max();
+    let width = widest.unwrap_or(0).min(columns / 3).clamp(16, 28);
     let row = |(name, summary): (String, &str)| {
-        let margin = Margin::hanging(format!("  {:<16} ", safe::line(&name)), ACCENT);
+        let margin = Margin::hanging(format!("  {:<width$} ", safe::line(&name)), ACCENT);
         margin.text(&(safe::line(summary) + "\n"), PLAIN, columns)
     };
     let mut lines = vec![Span::styled("Commands", BOLD).into()];
-    lines.extend(commands.flat_map(row));
+    lines.extend(commands.into_iter().flat_map(row));
     lines.extend([Line::default(), Span::styled("Keys", BOLD).into()]);
     lines.extend(keys.flat_map(row));
     lines

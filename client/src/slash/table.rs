@@ -116,11 +116,6 @@ pub fn find(line: &str) -> Option<(&'static SlashCommand, &str)> {
     Some((found?, argument))
 }
 
-/// Whether `line` has the form of a slash command or a shell command.
-pub fn is_command(line: &str) -> bool {
-    split(line).is_some() || line.starts_with('!')
-}
-
 /// Acts on what the user has entered: an answer to an approval, a command or a question.
 pub fn submit(chat: &mut Chat, line: &str) {
     if let Some((decision, reason)) = chat.as_answer(line) {

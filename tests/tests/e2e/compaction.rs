@@ -79,7 +79,7 @@ async fn standing_instructions_and_touched_files_outlast_forgetful_summaries() {
     summarise_on_request(&fx);
     fx.write("seen.txt", "x");
     let write = call("write", json!({"path": "made.txt", "content": "y"}));
-    fx.server.script([read("seen.txt"), write]);
+    fx.server.script([read("seen.txt"), read("."), write]);
     let session = fx.session("s").await;
     session
         .turn("Never touch the mower. Make a file.")
@@ -92,7 +92,11 @@ async fn standing_instructions_and_touched_files_outlast_forgetful_summaries() {
 
     assert!(session.log().await.compactions().len() >= 3);
     let opening = &fx.server.last_request().texts("user")[0];
-    for part in ["Never touch the mower.", "seen.txt", "made.txt"] {
+    for part in [
+        "Never touch the mower.",
+        "Files read: seen.txt\n",
+        "made.txt",
+    ] {
         assert_contains!(opening, part);
     }
 }

@@ -92,6 +92,9 @@ async fn a_paste_without_brackets_is_one_question() {
     let requests = fx.server.requests();
     assert!(requests[0].last_text().ends_with("a\tb \\\n\nc\nlast"));
     assert!(requests[1].last_text().ends_with("one\ntwo\nthree"));
+
+    tty.press("![a picture](a.png)\rtouch ran\r");
+    tty.shows("┃ ![a picture](a.png)\n┃ touch ran").await;
 }
 
 #[tokio::test]

@@ -181,3 +181,20 @@ async fn each_entry_says_which_file_and_which_lines() {
     let screen = tty.settles_on(" took ").await;
     assert_eq!(screen.matches("% of ").count(), 1, "{screen}");
 }
+
+#[tokio::test]
+async fn a_long_question_is_folded_until_ctrl_o() {
+    let fx = Fixture::new();
+    fx.server.script([text("Done.")]);
+    let mut tty = Terminal::prompt(&fx, ["-s", "work"]).await;
+    let question = String::from_iter((1..=100).map(|n| format!("row {n}.\n")));
+
+    tty.paste(&question);
+    tty.enter("");
+
+    let screen = tty.settles_on("Done.").await;
+    assert_contains!(screen, "row 6.\n  … 88 more rows\n  row 95.");
+    assert_contains!(fx.server.last_request().last_text(), "row 50.");
+    tty.press("\x0f");
+    tty.shows("row 50.").await;
+}
