@@ -14,7 +14,7 @@ use crate::core::{choice::Mode, think::Think};
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "mm settings")]
 pub struct Layer {
-    /// The kind of server: builtin, dmr, llamacpp, llmman, ollama, llamaswap, or openai for any other.
+    /// The kind of server: builtin, dmr, llamacpp, llamaswap, llmman, lmstudio, ollama, vllm, or openai for any other.
     pub provider: Option<String>,
     /// The model's name, as the server lists it.
     pub model: Option<String>,

@@ -8,7 +8,7 @@ use serde_json::Value;
 const MAX_MESSAGE_CHARS: usize = 600;
 
 /// How llama-server, vLLM, LM Studio, Ollama and others say that a prompt is too long.
-const OVERFLOW: [&str; 10] = [
+const OVERFLOW: [&str; 11] = [
     "exceeds the available context size",
     "maximum context length",
     "context length of only",
@@ -19,9 +19,10 @@ const OVERFLOW: [&str; 10] = [
     "longer than the context length",
     "exceeds the maximum allowed length",
     "prompt is too long",
+    ">= n_ctx",
 ];
 /// In those messages, the words before the window's size, and before the prompt's.
-const BEFORE_WINDOW: [&str; 8] = [
+const BEFORE_WINDOW: [&str; 9] = [
     "context size (",
     "context length is ",
     "context length of only ",
@@ -30,8 +31,9 @@ const BEFORE_WINDOW: [&str; 8] = [
     "allowed length (",
     "model length of ",
     "n_ctx: ",
+    "n_ctx (",
 ];
-const BEFORE_PROMPT: [&str; 7] = [
+const BEFORE_PROMPT: [&str; 9] = [
     "request (",
     "resulted in ",
     "request has ",
@@ -39,6 +41,8 @@ const BEFORE_PROMPT: [&str; 7] = [
     "input (",
     "input length (",
     "n_keep: ",
+    "n_keep (",
+    "prompt contains at least ",
 ];
 
 /// Displays as the server's own words, where it had any.
@@ -54,6 +58,7 @@ pub enum Failure {
     #[error("{message}")]
     Overflow {
         window: Option<u32>,
+        /// The prompt has at least this many. Some servers stop counting at the window's end.
         prompt_tokens: Option<u32>,
         message: String,
     },

@@ -17,6 +17,7 @@ use reqwest::{
     header::{HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
+use serde::Serialize;
 use serde_json::Value;
 use tokio::{
     task::yield_now,
@@ -190,8 +191,9 @@ impl Endpoint {
     }
 
     /// Waits for the headers of a successful reply, however long they take.
-    pub async fn post(&self, url: &str, body: &Value) -> Result<Response, Failure> {
-        self.send(self.request(url, Some(body))?).await
+    pub async fn post(&self, url: &str, body: &impl Serialize) -> Result<Response, Failure> {
+        self.send(self.authorised(Method::POST, url)?.json(body))
+            .await
     }
 
     /// Waits for a whole JSON reply, however long it takes.
@@ -207,18 +209,20 @@ impl Endpoint {
     }
 
     pub fn request(&self, url: &str, body: Option<&Value>) -> Result<RequestBuilder, Failure> {
+        match body {
+            Some(body) => Ok(self.authorised(Method::POST, url)?.json(body)),
+            None => self.authorised(Method::GET, url),
+        }
+    }
+
+    fn authorised(&self, method: Method, url: &str) -> Result<RequestBuilder, Failure> {
         let client = self.pool.client.as_ref();
         let client = client.map_err(|error| Failure::Unreachable(error.clone()))?;
         let key = self.key_value().unwrap_or(PLACEHOLDER_KEY);
         if key.contains(char::is_control) {
             return Err(Failure::refused(401, "the key holds a control character"));
         }
-        let method = body.map_or(Method::GET, |_| Method::POST);
-        let request = client.request(method, url).bearer_auth(key);
-        Ok(match body {
-            Some(body) => request.json(body),
-            None => request,
-        })
+        Ok(client.request(method, url).bearer_auth(key))
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {

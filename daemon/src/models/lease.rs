@@ -12,7 +12,8 @@ use reqwest::{
     Response,
     header::{CONTENT_TYPE, HeaderValue},
 };
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
 use tokio::time::timeout;
 
 use super::{
@@ -230,8 +231,9 @@ impl Lease {
         mut body: Value,
         mut optional: Vec<String>,
     ) -> Result<Stream, Failure> {
+        let streams = body["stream"] == true;
         let (reply, mut request) = loop {
-            let opened = self.open(api, &body).await;
+            let opened = self.open(api, &body, streams).await;
             if let Err(Failure::Refused {
                 status: 400 | 422,
                 message,
@@ -244,9 +246,9 @@ impl Lease {
                 break opened?;
             }
         };
-        if body["stream"] == true {
+        if streams {
             let bytes = self.endpoint().body_of(reply, Scrub::Errors);
-            return Ok(Stream::new(bytes, self.watchdog(&body), request));
+            return Ok(Stream::new(bytes, self.watchdog(streams), request));
         }
         let whole = self.endpoint().json(reply).await?;
         request.finish();
@@ -254,7 +256,7 @@ impl Lease {
     }
 
     pub async fn embed(&self, body: &Value) -> Result<Value, Failure> {
-        let (reply, mut request) = self.open(Api::OpenAi("embeddings"), body).await?;
+        let (reply, mut request) = self.open(Api::OpenAi("embeddings"), body, false).await?;
         request.finish();
         self.endpoint().json(reply).await
     }
@@ -263,16 +265,17 @@ impl Lease {
     pub async fn relay(
         &self,
         api: Api<'_>,
-        body: &Value,
+        body: &RawValue,
+        streams: bool,
     ) -> Result<(Option<HeaderValue>, Body), Failure> {
-        let (reply, mut request) = self.open(api, body).await?;
+        let (reply, mut request) = self.open(api, &body, streams).await?;
         let content_type = reply.headers().get(CONTENT_TYPE).cloned();
         let end = stream::poll_fn(move |_| {
             request.finish();
             Poll::Ready(None)
         });
         let bytes = self.endpoint().body_of(reply, Scrub::Everything);
-        let bytes = match self.watchdog(body) {
+        let bytes = match self.watchdog(streams) {
             Some(limit) => tokio_stream::StreamExt::timeout(bytes, limit)
                 .map(|chunk| chunk?)
                 .boxed(),
@@ -281,7 +284,12 @@ impl Lease {
         Ok((content_type, bytes.chain(end).boxed()))
     }
 
-    async fn open(&self, api: Api<'_>, body: &Value) -> Result<(Response, InFlight), Failure> {
+    async fn open(
+        &self,
+        api: Api<'_>,
+        body: &impl Serialize,
+        streams: bool,
+    ) -> Result<(Response, InFlight), Failure> {
         let (url, server) = (self.url(api)?, self.server());
         let requests = &server.state.requests;
         requests
@@ -290,7 +298,7 @@ impl Lease {
         let mut request = requests.begin();
         server.cache().occupy(&self.owner, self.name());
         let reply = self.endpoint().post(&url, body);
-        let reply = match self.watchdog(body) {
+        let reply = match self.watchdog(streams) {
             Some(limit) => timeout(limit, reply)
                 .await
                 .or(Err(Failure::Silent(limit)))?,
@@ -305,8 +313,8 @@ impl Lease {
     }
 
     /// The longest silence. An answer that is not streamed is silent for as long as it takes.
-    fn watchdog(&self, body: &Value) -> Option<Duration> {
-        self.settings().watchdog.filter(|_| body["stream"] == true)
+    fn watchdog(&self, streams: bool) -> Option<Duration> {
+        self.settings().watchdog.filter(|_| streams)
     }
 
     fn url(&self, api: Api<'_>) -> Result<String, Failure> {

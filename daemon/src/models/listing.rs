@@ -1,31 +1,45 @@
 //! Which models a server has, and which of them are loaded.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
+    description::{Description, Descriptions},
     failure::{Failure, count},
     http::Endpoint,
+    library::Card,
 };
 use crate::core::provider::Names;
 
 /// How many models are asked about at once.
 const LOOKUPS: usize = 4;
 /// The states in which a model takes no memory, in the words of any server.
-const ABSENT: [&str; 5] = ["failed", "not-loaded", "shutdown", "stopped", "unloaded"];
+const ABSENT: [&str; 8] = [
+    "downloaded",
+    "downloading",
+    "failed",
+    "not-loaded",
+    "shutdown",
+    "sleeping",
+    "stopped",
+    "unloaded",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listed {
     pub id: String,
     pub loaded: bool,
     pub window: Option<u32>,
+    /// It is another name for a model of the same list.
+    pub is_alias: bool,
 }
 
 pub(super) struct Entry {
     pub id: String,
+    /// The model that answers to `id`, which may be an alias.
+    pub target: String,
     /// `None` if the server does not say.
     pub loaded: Option<bool>,
     /// Also while it starts or stops.
@@ -33,6 +47,9 @@ pub(super) struct Entry {
     /// The window that it is loaded with.
     pub running_window: Option<u32>,
     pub listed_window: Option<u32>,
+    pub slots: Option<u32>,
+    /// Set where it came with the list.
+    description: Option<Arc<Description>>,
     /// As `/models` has it.
     pub json: Value,
 }
@@ -44,80 +61,46 @@ struct Process {
     window: Option<u32>,
 }
 
-/// What Ollama says of a model.
-#[derive(Default)]
-pub(super) struct Description {
-    pub capabilities: Option<Vec<String>>,
-    pub trained_window: Option<u32>,
-    pub parameters: Map<String, Value>,
-}
-
-/// By model and its date. Ollama reads the model's file for each, which is too slow to repeat.
-#[derive(Default)]
-pub(super) struct Descriptions(Mutex<HashMap<String, (Value, Arc<Description>)>>);
-
-impl Description {
-    pub fn can(&self, capability: &str) -> Option<bool> {
-        Some(
-            self.capabilities
-                .as_ref()?
-                .iter()
-                .any(|it| it == capability),
-        )
-    }
-
-    fn from_reply(reply: &Value) -> Self {
-        let info = &reply["model_info"];
-        let architecture = info["general.architecture"].as_str().unwrap_or_default();
-        let lines = reply["parameters"].as_str().unwrap_or_default().lines();
-        let parameters = lines.filter_map(|line| {
-            let (name, value) = line.trim().split_once(char::is_whitespace)?;
-            Some((name.to_owned(), serde_json::from_str(value).ok()?))
-        });
+impl Entry {
+    fn from_card(id: String, card: Card, json: Value) -> Self {
         Self {
-            capabilities: serde_json::from_value(reply["capabilities"].clone()).ok(),
-            trained_window: count(&info[format!("{architecture}.context_length")]),
-            parameters: parameters.collect(),
+            id,
+            target: card.key,
+            loaded: Some(card.loaded),
+            may_hold_memory: card.loaded,
+            running_window: card.window,
+            listed_window: None,
+            slots: card.slots,
+            description: Some(Arc::new(card.description)),
+            json,
         }
     }
-}
 
-impl Descriptions {
-    pub async fn of(&self, endpoint: &Endpoint, entry: &Entry) -> Arc<Description> {
-        let Some(route) = endpoint.provider.show else {
-            return Arc::default();
-        };
-        let date = &entry.json["created"];
-        if let Some((_, known)) = self
-            .0
-            .lock()
-            .get(&entry.id)
-            .filter(|(then, _)| then == date)
-        {
-            return Arc::clone(known);
+    pub async fn describe(&self, endpoint: &Endpoint, known: &Descriptions) -> Arc<Description> {
+        match &self.description {
+            Some(description) => Arc::clone(description),
+            None => known.of(endpoint, &self.id, &self.json).await,
         }
-        let (url, body) = (endpoint.route(route, &entry.id), json!({"model": entry.id}));
-        let Ok(reply) = endpoint.look_up(&url, Some(&body)).await else {
-            return Arc::default();
-        };
-        let description = Arc::new(Description::from_reply(&reply));
-        self.0
-            .lock()
-            .insert(entry.id.clone(), (date.clone(), Arc::clone(&description)));
-        description
     }
 }
 
 impl Endpoint {
     /// The models that can chat, as far as that can be told.
     pub async fn chat_models(&self, descriptions: &Descriptions) -> Result<Vec<Listed>, Failure> {
-        let entries = stream::iter(self.entries(false).await?).map(async |entry| {
-            let chats = descriptions.of(self, &entry).await.can("completion");
+        let entries = self.entries(false).await?;
+        let ids = Vec::from_iter(entries.iter().map(|entry| entry.id.clone()));
+        let entries = stream::iter(entries).map(async |entry| {
+            let chats = match self.provider.counts_chats {
+                // That route tells only of images.
+                Some(_) => None,
+                None => entry.describe(self, descriptions).await.chats,
+            };
             let name = entry.id.to_lowercase();
             let chats = chats.unwrap_or(!name.contains("embed") && !name.contains("rerank"));
             chats.then(|| Listed {
                 loaded: entry.loaded.unwrap_or(!self.provider.unloads),
                 window: entry.running_window.or(entry.listed_window),
+                is_alias: entry.id != entry.target && ids.contains(&entry.target),
                 id: entry.id,
             })
         });
@@ -127,13 +110,24 @@ impl Endpoint {
 
     pub async fn entries(&self, with_unlisted: bool) -> Result<Vec<Entry>, Failure> {
         let row = self.provider;
-        let (listed, running) = tokio::join!(self.list(), self.running());
+        let states = async {
+            match self.library().await {
+                Some(library) => (Some(library), None),
+                None => (None, self.running().await),
+            }
+        };
+        let (listed, (library, running)) = tokio::join!(self.list(), states);
         let entry = |json: Value| {
             let id = json["id"].as_str()?.to_owned();
+            if let Some(card) = library.as_ref().and_then(|it| it.card(&id)) {
+                return Some(Entry::from_card(id, card, json));
+            }
+            let target = row.listed_target.and_then(|at| json.pointer(at)?.as_str());
+            let target = target.unwrap_or(&id).to_owned();
             let process = running
                 .iter()
                 .flatten()
-                .find(|it| row.same_model(&id, &it.name));
+                .find(|it| row.same_model(&target, &it.name));
             // llama-swap's status says "loaded" of a model that is starting or stopping too.
             let status = json["status"]["value"].as_str();
             let (loaded, may_hold_memory) = match (&running, status) {
@@ -147,7 +141,10 @@ impl Endpoint {
                 may_hold_memory,
                 running_window: process.filter(|it| it.ready).and_then(|it| it.window),
                 listed_window: windows.find_map(|at| count(json.pointer(at)?)),
+                slots: None,
+                description: None,
                 id,
+                target,
                 json,
             })
         };

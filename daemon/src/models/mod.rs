@@ -5,11 +5,13 @@
 
 mod advice;
 mod cache;
+mod description;
 pub mod engine;
 mod failure;
 mod http;
 mod in_flight;
 mod lease;
+mod library;
 mod listing;
 mod model;
 mod piece;
@@ -18,6 +20,7 @@ mod queue;
 mod reasoning;
 mod request;
 mod resolve;
+mod result_images;
 mod scrub;
 mod server;
 mod servers;

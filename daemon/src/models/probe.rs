@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::{
+    description::{Description, Descriptions},
     failure::{Failure, count},
     http::Endpoint,
-    listing::{Description, Descriptions},
 };
-use crate::core::provider::Loader;
+use crate::core::provider::{Loader, Release};
 
 pub(super) const LOAD_LIMIT: Duration = Duration::from_secs(600);
 
@@ -44,6 +44,8 @@ pub struct Probe {
     pub exact: bool,
     /// Whether the server swaps and unloads models.
     pub unloads: bool,
+    /// Whether its cache holds more than the last prompt.
+    pub keeps_prompts: bool,
     /// Whether `derive_model` works.
     pub can_derive: bool,
     /// The model's own settings, which the server would override if they were not sent.
@@ -63,7 +65,11 @@ pub(super) struct Sight {
 
 impl Endpoint {
     pub async fn load(&self, loader: &Loader, model: &str) -> Result<(), Failure> {
-        let body = loader.post.then(|| json!({"model": model}));
+        let body = loader.body.map(|more| {
+            let mut body: Value = serde_json::from_str(more).unwrap_or_default();
+            body["model"] = model.into();
+            body
+        });
         let mut request = self.request(&self.route(loader.route, model), body.as_ref())?;
         if let Some((name, value)) = loader.header {
             request = request.header(name, value);
@@ -79,6 +85,7 @@ impl Endpoint {
         let mut sight = Sight::default();
         let probe = &mut sight.probe;
         probe.unloads = row.unloads;
+        probe.keeps_prompts = row.keeps_prompts;
         probe.can_derive = row.create.is_some();
         probe.sampling = row
             .sampling
@@ -108,18 +115,22 @@ impl Endpoint {
         probe.unloads |= entry.loaded.is_some();
         probe.window = entry.running_window.or(entry.listed_window);
         probe.trained_window = count(&entry.json["meta"]["n_ctx_train"]);
+        probe.slots = entry.slots;
         probe.listed = true;
         sight.known_unloaded = entry.loaded == Some(false);
         sight.other_loaded = entries
             .iter()
-            .any(|it| it.id != entry.id && it.may_hold_memory);
+            .any(|it| it.target != entry.target && it.may_hold_memory);
 
-        probe.add_description(&*descriptions.of(self, entry).await);
+        probe.add_description(&*entry.describe(self, descriptions).await);
+        if let Some(release) = row.keeps_prompts_since.as_ref().filter(|_| probe.loaded) {
+            probe.keeps_prompts = self.has_reached(release).await == Some(true);
+        }
         if let Some(settings) = self.ask(row.configured, model).await {
             sight.probe.window = configured_window(&settings).or(sight.probe.window);
         }
         let props = self
-            .ask(row.props.filter(|_| sight.probe.loaded), &entry.id)
+            .ask(row.props.filter(|_| sight.probe.loaded), &entry.target)
             .await;
         // A router's properties describe no model.
         if let Some(props) = props.filter(|props| props["role"] != "router") {
@@ -132,6 +143,15 @@ impl Endpoint {
         sight
     }
 
+    async fn has_reached(&self, release: &Release) -> Option<bool> {
+        let reply = self.ask(Some(release.route), "").await?;
+        let mut numbers = reply["version"]
+            .as_str()?
+            .split('.')
+            .map(|it| it.parse().ok());
+        Some([numbers.next()??, numbers.next()??] >= release.version)
+    }
+
     async fn ask(&self, route: Option<&str>, model: &str) -> Option<Value> {
         self.look_up(&self.route(route?, model), None).await.ok()
     }
@@ -139,10 +159,10 @@ impl Endpoint {
 
 impl Probe {
     fn add_description(&mut self, description: &Description) {
-        self.tools = description.can("tools");
-        self.vision = description.can("vision");
-        self.thinking = description.can("thinking");
-        self.embedding = description.can("embedding");
+        self.tools = description.tools;
+        self.vision = description.vision;
+        self.thinking = description.thinking;
+        self.embedding = description.embedding;
         self.trained_window = self.trained_window.or(description.trained_window);
         for (key, value) in &mut self.sampling {
             if let Some(own) = description.parameters.get(key) {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::model::Model;
+use super::{model::Model, result_images};
 use crate::core::{
     calls,
     chat::{Message, Prompt, ToolSpec},
@@ -68,6 +68,11 @@ impl Model {
         let Prompt { messages, tools } = request.prompt;
         let mut body = json!({"model": self.name()});
         body["messages"] = messages.iter().map(|it| self.to_wire(it)).collect();
+        if !self.server().provider().images_in_results
+            && let Some(messages) = body["messages"].as_array_mut()
+        {
+            result_images::move_to_user(messages);
+        }
         if !tools.is_empty() {
             body["tools"] = tools.iter().map(ToolSpec::to_wire).collect();
         }

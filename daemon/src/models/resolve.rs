@@ -205,7 +205,8 @@ impl Models {
 
     /// The remembered pick, else the only loaded model, else the only one.
     fn pick(&self, offers: Vec<Offer>, subject: &str) -> Result<(Server, String), Unresolved> {
-        let loaded: Vec<_> = offers.iter().filter(|offer| offer.listed.loaded).collect();
+        let is_loaded = |offer: &&Offer| offer.listed.loaded && !offer.listed.is_alias;
+        let loaded: Vec<_> = offers.iter().filter(is_loaded).collect();
         let offer = match (self.picked(&offers, subject)?, &loaded[..], &offers[..]) {
             (Some(offer), ..) | (_, &[offer], _) | (.., [offer]) => offer,
             (.., []) => return Err(nothing_found().into()),
@@ -352,7 +353,8 @@ fn offers(server: &Server, models: Vec<Listed>) -> impl Iterator<Item = Offer> {
 fn nothing_found() -> Error {
     Error::Unavailable(
         "found no running server with a model: run `mm setup` to let mm run one itself, start \
-         llama-server, Ollama, llmman or Docker Model Runner, or name a server with --base-url"
+         llama-server, Ollama, LM Studio, vLLM, llmman or Docker Model Runner, or name a server \
+         with --base-url"
             .into(),
     )
 }

@@ -8,11 +8,12 @@ use url::Url;
 
 use super::{
     cache::Cache,
+    description::Descriptions,
     engine::{Engine, ModelFile, find_model, installed_models},
     failure::Failure,
     http::{Endpoint, Key, Pool, Reach},
     in_flight::Requests,
-    listing::{Descriptions, Listed},
+    listing::Listed,
     probe::{LOAD_LIMIT, Load, Probe, Sight},
     queue::Queue,
 };
@@ -157,6 +158,7 @@ impl Server {
         let listed = |file: ModelFile| Listed {
             loaded: is_running(&file.name),
             window: None,
+            is_alias: false,
             id: file.name,
         };
         Ok(files.into_iter().map(listed).collect())

@@ -11,6 +11,9 @@ use crate::core::{
     chat::{ReasoningField, Usage},
 };
 
+/// The line above and below the banner that llama-swap streams as reasoning while a model loads.
+const BANNER_RULE: &str = "━━━━━";
+
 #[derive(Deserialize)]
 pub(super) struct Chunk {
     choices: Option<Vec<Choice>>,
@@ -98,6 +101,33 @@ pub(super) struct Received {
     pub pieces: VecDeque<Piece>,
     pub finish: Option<String>,
     pub usage: Usage,
+    banner: Banner,
+}
+
+/// Where the stream is, seen from llama-swap's banner.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Banner {
+    #[default]
+    Before,
+    Inside,
+    /// Blank lines follow it.
+    Ending,
+    Past,
+}
+
+impl Banner {
+    /// Whether this choice is part of the banner. Those have no index, which a model's have.
+    fn takes(&mut self, choice: &Choice) -> bool {
+        let delta = choice.delta.as_ref().filter(|_| choice.index.is_none());
+        let text = delta.and_then(|it| Some(it.reasoning_content.as_ref()?.trim()));
+        *self = match (*self, text) {
+            (Self::Before, Some(BANNER_RULE)) => Self::Inside,
+            (Self::Inside, Some(BANNER_RULE)) | (Self::Ending, Some("")) => Self::Ending,
+            (Self::Inside, Some(_)) => Self::Inside,
+            _ => Self::Past,
+        };
+        *self != Self::Past
+    }
 }
 
 impl Received {
@@ -121,6 +151,7 @@ impl Received {
         }
         let mut choices = chunk.choices.into_iter().flatten();
         let first = choices.find(|choice| choice.index.unwrap_or(0) == 0);
+        let first = first.filter(|choice| !self.banner.takes(choice));
         first.map_or(Ok(()), |choice| self.choice(choice))
     }
 

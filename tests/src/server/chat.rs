@@ -1,6 +1,6 @@
 //! Chat completions and pre-reads: what the server refuses, reads and answers.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Dialect, Reply, Request, State, capture,
@@ -126,6 +126,13 @@ impl State {
         if is_ollama && !options.tools && !list(&request.json["tools"]).is_empty() {
             return Some(capture("ollama/error-no-tools.txt"));
         }
+        let shows_image = |m: &Value| m["role"] == "tool" && m["content"].is_array();
+        if options.dialect == Dialect::LmStudio && messages.iter().any(shows_image) {
+            return Some(status(
+                400,
+                json!({"error": "Invalid 'messages' in payload."}),
+            ));
+        }
         if options.strict_roles && !template::roles_alternate(messages) {
             let message = "Conversation roles must alternate user/assistant/user/assistant";
             let violation = format!("roles do not alternate in {:?}", request.roles());
@@ -147,6 +154,15 @@ impl State {
             );
             json!({"message": message, "type": "invalid_request_error",
                 "param": "messages", "code": "context_length_exceeded"})
+        } else if self.options.dialect == Dialect::LmStudio {
+            format!("Cannot truncate prompt with n_keep ({tokens}) >= n_ctx ({window})").into()
+        } else if self.options.dialect == Dialect::Vllm {
+            let message = format!(
+                "This model's maximum context length is {window} tokens. However, you requested \
+                 0 output tokens and your prompt contains at least {} input tokens.",
+                window + 1
+            );
+            json!({"message": message, "type": "BadRequestError", "code": 400})
         } else {
             let message = format!(
                 "request ({tokens} tokens) exceeds the available context size \

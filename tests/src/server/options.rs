@@ -9,8 +9,10 @@ pub enum Dialect {
     LlamaCpp,
     LlamaSwap,
     Llmman,
+    LmStudio,
     Ollama,
     OpenAi,
+    Vllm,
 }
 
 #[derive(Clone, Debug)]
@@ -88,13 +90,15 @@ impl Options {
 }
 
 impl Dialect {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::Dmr,
         Self::LlamaCpp,
         Self::LlamaSwap,
         Self::Llmman,
+        Self::LmStudio,
         Self::Ollama,
         Self::OpenAi,
+        Self::Vllm,
     ];
 
     /// The value for the `provider` setting.
@@ -106,6 +110,8 @@ impl Dialect {
             Self::Llmman => "llmman",
             Self::Ollama => "ollama",
             Self::OpenAi => "openai",
+            Self::LmStudio => "lmstudio",
+            Self::Vllm => "vllm",
         }
     }
 
@@ -126,7 +132,10 @@ impl Dialect {
     }
 
     /// Whether llama-server writes the replies, itself or behind a relay.
-    pub(super) fn is_llama(self) -> bool {
-        !matches!(self, Self::Ollama | Self::OpenAi)
+    pub fn is_llama(self) -> bool {
+        !matches!(
+            self,
+            Self::LmStudio | Self::Ollama | Self::OpenAi | Self::Vllm
+        )
     }
 }

@@ -6,7 +6,7 @@ use axum::{body::to_bytes, extract, response::Response};
 use serde_json::{Value, json};
 
 use super::{
-    Dialect::{self, Dmr, LlamaCpp, LlamaSwap, Llmman, Ollama, OpenAi},
+    Dialect::{self, Dmr, LlamaCpp, LlamaSwap, Llmman, LmStudio, Ollama, OpenAi, Vllm},
     Reply, Request, Shared, State, capture,
     chat::{Exchange, error},
     reply::read_capture,
@@ -103,7 +103,24 @@ impl State {
                 json!({"prompt": template::render(&request.json, &options)})
             }
             (LlamaCpp, "/tokenize") => {
+                if let Some(missing) = options.router.then(|| self.load(request.model())).flatten() {
+                    return missing;
+                }
                 json!({"tokens": vec![0; template::tokens(string(&request.json["content"]))]})
+            }
+            (Vllm, "/tokenize") if options.vision => json!({"count": 20}),
+            (Vllm, "/tokenize") => return error(400, "BadRequestError", "it is not a multimodal model"),
+            (LmStudio, "/api/v1/models") => {
+                let card = |model: &String| {
+                    let config = json!({"context_length": window, "parallel": options.slots});
+                    let instance = json!({"id": model, "config": config});
+                    json!({
+                        "type": "llm", "key": model, "max_context_length": TRAINED_WINDOW,
+                        "loaded_instances": Vec::from_iter(options.is_loaded(model).then_some(instance)),
+                        "capabilities": {"vision": options.vision, "trained_for_tool_use": options.tools},
+                    })
+                };
+                json!({"models": options.models.iter().map(card).collect::<Value>()})
             }
             (LlamaSwap, "/running") => {
                 let running = loaded.map(|model| json!({"model": model, "state": "ready"}));
@@ -146,6 +163,7 @@ impl State {
                     None => return status(404, "model not found\n"),
                 }
             }
+            (LmStudio, _) => json!({"error": "Unexpected endpoint or method."}),
             (LlamaCpp, _) => return capture("llamacpp/error-404.txt"),
             _ => return status(404, "404 page not found"),
         };
@@ -158,6 +176,7 @@ impl State {
         let owner = match options.dialect {
             Dmr => "docker",
             LlamaSwap => "llama-swap",
+            LmStudio => "organization_owner",
             Ollama => "library",
             other => other.provider(),
         };
@@ -172,7 +191,7 @@ impl State {
             entry["status"] = json!({"value": state});
         } else if options.publishes_window && options.dialect == LlamaCpp {
             entry["meta"] = json!({"n_ctx": options.window, "n_ctx_train": TRAINED_WINDOW});
-        } else if options.publishes_window && options.dialect == OpenAi {
+        } else if options.publishes_window && matches!(options.dialect, OpenAi | Vllm) {
             entry["max_model_len"] = options.window.into();
         }
         entry

@@ -26,7 +26,7 @@ pub fn tokens(text: &str) -> usize {
 /// The only name under which this server sends reasoning, and takes it back.
 pub fn reasoning_field(dialect: Dialect) -> &'static str {
     match dialect {
-        Dialect::Ollama => "reasoning",
+        Dialect::Ollama | Dialect::Vllm => "reasoning",
         _ => "reasoning_content",
     }
 }

@@ -2,7 +2,7 @@
 
 use mm_proto::v1::{GetContextRequest, Outcome};
 use mm_tests::{
-    Dialect::{LlamaCpp, Ollama, OpenAi},
+    Dialect::{LlamaCpp, LmStudio, Ollama, OpenAi, Vllm},
     Fixture, Options, Reply, assert_contains, assert_lacks, json, status, text,
 };
 
@@ -97,7 +97,7 @@ async fn a_low_count_for_numbers_and_padding_is_believed() {
 
 #[tokio::test]
 async fn an_overflow_error_teaches_the_window_for_good() {
-    for dialect in [LlamaCpp, OpenAi] {
+    for dialect in [LlamaCpp, OpenAi, LmStudio, Vllm] {
         let fx = Fixture::with(Options {
             publishes_window: false,
             ..windowed(dialect, 4096)

@@ -2,7 +2,7 @@
 
 use mm_proto::v1::{DeriveModelRequest, DiagnoseRequest};
 use mm_tests::{
-    Dialect::{self, Dmr, LlamaCpp, LlamaSwap, Llmman, Ollama, OpenAi},
+    Dialect::{self, Dmr, LlamaCpp, LlamaSwap, Llmman, LmStudio, Ollama, OpenAi, Vllm},
     Fixture, Gate, MODEL, Options, Reply, Session, assert_contains, assert_lacks, eventually,
     reasoning, status, text,
 };
@@ -268,6 +268,8 @@ async fn a_failed_pre_read_is_silent() {
 async fn by_default_it_runs_for_local_servers_and_not_where_it_could_cost_money() {
     let cases = [
         (LlamaCpp, MODEL, true),
+        (LmStudio, MODEL, true),
+        (Vllm, MODEL, true),
         (OpenAi, MODEL, false),
         (Llmman, "llmman.provider/big", false),
     ];
@@ -290,7 +292,8 @@ async fn by_default_it_runs_for_local_servers_and_not_where_it_could_cost_money(
 
 #[tokio::test]
 async fn it_never_swaps_out_or_downloads_a_model() {
-    let cases = [Ollama, Llmman, Dmr, LlamaSwap, LlamaCpp].map(|dialect| (dialect, MODEL));
+    let cases =
+        [Ollama, Llmman, Dmr, LlamaSwap, LlamaCpp, LmStudio].map(|dialect| (dialect, MODEL));
     for (dialect, model) in cases.into_iter().chain([(Llmman, "absent")]) {
         let loaded = (model == MODEL).then(|| "other".to_owned());
         let fx = Fixture::with(Options {

@@ -2,8 +2,9 @@
 
 use mm_proto::v1::Outcome;
 use mm_tests::{
-    Dialect::{self, Dmr, LlamaCpp, LlamaSwap, Llmman, Ollama, OpenAi},
-    Fixture, MODEL, Reply, assert_contains, assert_lacks, capture, json, reasoning, status, text,
+    Dialect::{self, Dmr, LlamaCpp, LlamaSwap, Llmman, LmStudio, Ollama, Vllm},
+    Fixture, MODEL, Options, Reply, assert_contains, assert_lacks, capture, json, reasoning,
+    status, text,
 };
 
 use crate::scenario::{full_mode, read, windowed};
@@ -37,7 +38,7 @@ async fn every_server_holds_a_conversation_with_tools_and_reasoning() {
         assert_eq!(usage.cached_tokens, cached, "{dialect:?}");
         assert!(request.read_tokens() <= 30, "{dialect:?}");
         let progress = request.json["return_progress"] == true;
-        assert_eq!(progress, !matches!(dialect, Ollama | OpenAi), "{dialect:?}");
+        assert_eq!(progress, dialect.is_llama(), "{dialect:?}");
     }
 }
 
@@ -97,6 +98,8 @@ async fn a_session_opens_with_the_server_down_and_works_once_it_is_up() {
         (Llmman, "llmman serve"),
         (Dmr, "Docker Model Runner"),
         (LlamaSwap, "llama-swap"),
+        (LmStudio, "lms server start"),
+        (Vllm, "vllm serve"),
     ];
     for (dialect, how_to_start) in starts {
         let fx = Fixture::with(dialect);
@@ -256,4 +259,69 @@ async fn the_flag_turns_reasoning_on_against_the_setting() {
         fx.server.last_request().json.get("chat_template_kwargs"),
         None
     );
+}
+
+#[tokio::test]
+async fn the_openai_provider_still_serves_lm_studio_and_vllm() {
+    for dialect in [LmStudio, Vllm] {
+        let fx = Fixture::with(dialect);
+        fx.configure("provider: openai");
+        fx.server.script([text("Hi.")]);
+        let session = fx.session("s").await;
+        session.turn("Hello").await.completed();
+        assert_eq!(session.log().await.configurations()[0].provider, "openai");
+    }
+}
+
+#[tokio::test]
+async fn a_tools_image_reaches_a_model_that_sees_in_a_message_that_its_server_takes() {
+    for (dialect, role) in [(LmStudio, "user"), (Vllm, "tool")] {
+        let fx = full_mode(Options {
+            vision: true,
+            ..dialect.into()
+        });
+        fx.write("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\0");
+        fx.write("notes", "milk");
+        let look = read("a.png").call("read", json!({"path": "notes"}));
+        fx.server.script([look, text("A shed."), text("Yes.")]);
+        let session = fx.session("s").await;
+
+        assert_eq!(session.turn("Look").await.completed().notice_text(), "");
+        session.turn("Sure?").await.completed();
+
+        let request = fx.server.last_request();
+        let messages = request.messages().iter();
+        let showing = messages.filter(|it| it.to_string().contains("data:image/png"));
+        assert_eq!(Vec::from_iter(showing.map(|it| &it["role"])), [role]);
+    }
+}
+
+#[tokio::test]
+async fn the_loading_banner_of_llama_swap_is_not_the_models_reasoning() {
+    let fx = Fixture::with(LlamaSwap);
+    let banner = [
+        "━━━━━",
+        "\n",
+        "llama",
+        "-swap loading",
+        ".",
+        "Done!",
+        "━━━━━",
+        "\n",
+        " ",
+        "\n",
+    ];
+    let event = |text| json!({"choices": [{"delta": {"reasoning_content": text}}]});
+    let banner = banner
+        .map(|text| format!("data: {}\n\n", event(text)))
+        .concat();
+    let answer = json!({"reasoning_content": "Hm.", "content": "Hi."});
+    let answer = json!({"choices": [{"index": 0, "delta": answer, "finish_reason": "stop"}]});
+    let events = format!("{banner}data: {answer}\n\ndata: [DONE]\n\n");
+    fx.server
+        .script([Reply::verbatim(200, "text/event-stream").raw(events)]);
+
+    let turn = fx.session("s").await.turn("Hello").await;
+
+    assert_eq!(turn.completed().answer().reasoning, "Hm.");
 }

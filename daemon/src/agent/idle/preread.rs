@@ -151,7 +151,7 @@ impl Target<'_> {
             (Cached::Displaced, _) if is_first => slices::length(&self.prompt.messages[..1]),
             (Cached::Unknown, _) if is_first => 0,
             (Cached::Lost, _) => 0,
-            (Cached::Displaced, _) if !lease.server().provider().keeps_prompts => 0,
+            (Cached::Displaced, _) if !lease.probe().keeps_prompts => 0,
             _ => return Ok(Start::Unsure),
         };
         let Some(text) = self.text.as_ref().filter(|_| shared > 0) else {

@@ -319,7 +319,7 @@ impl<'a> Replies<'a> {
             } => (window, prompt_tokens),
             _ => (None, None),
         };
-        if let Some(tokens) = prompt_tokens {
+        if let Some(tokens) = prompt_tokens.filter(|&it| it > self.agent.log().tokens()) {
             self.agent.log().counted(tokens);
         }
         self.model.expire_probe();

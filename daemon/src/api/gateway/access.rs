@@ -104,11 +104,13 @@ fn has_key(headers: &HeaderMap, key: Option<&str>) -> bool {
     let Some(key) = key else {
         return true;
     };
-    let sent = headers.get(header::AUTHORIZATION);
-    let sent = sent.and_then(|value| value.to_str().ok()?.split_once(' '));
-    sent.is_some_and(|(scheme, sent)| {
-        scheme.eq_ignore_ascii_case("bearer") && sent.trim().as_bytes().ct_eq(key.as_bytes()).into()
-    })
+    let text = |name| headers.get(name)?.to_str().ok();
+    let bearer = text("authorization").and_then(|value| value.split_once(' '));
+    let bearer =
+        bearer.and_then(|(scheme, it)| scheme.eq_ignore_ascii_case("bearer").then_some(it));
+    // Clients of `/v1/messages` send it under a name of their own.
+    let mut sent = bearer.into_iter().chain(text("x-api-key"));
+    sent.any(|sent| sent.trim().as_bytes().ct_eq(key.as_bytes()).into())
 }
 
 /// A page whose public name was rebound to loopback still sends that name.

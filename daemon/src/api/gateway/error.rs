@@ -31,15 +31,17 @@ impl Error {
         json!({"error": self.message})
     }
 
-    /// Under `/v1`, clients expect OpenAI's form.
+    /// Under `/v1`, clients expect OpenAI's form. The outer `type` makes it Anthropic's too.
     pub fn into_openai_response(self) -> Response {
         let kind = match self.status {
             400 => "invalid_request_error",
+            401 => "authentication_error",
             404 => "not_found_error",
             _ => "api_error",
         };
         let error = json!({"message": self.message, "type": kind, "param": null, "code": null});
-        (self.status_code(), Json(json!({"error": error}))).into_response()
+        let body = json!({"type": "error", "error": error});
+        (self.status_code(), Json(body)).into_response()
     }
 
     fn status_code(&self) -> StatusCode {

@@ -6,11 +6,12 @@ use axum::{
     Extension, Json, Router,
     body::{Body, HttpBody, to_bytes},
     extract::{FromRequest, Request},
-    http::{HeaderMap, Uri, header},
+    http::{HeaderMap, header},
     middleware,
     response::{IntoResponse, Response},
     routing::{any, get, post},
 };
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -23,7 +24,7 @@ use super::{
     policy::{Binding, plain_url},
     streaming,
     translate::{
-        Fields,
+        Fields, Relayed,
         answer::{self, Answer},
         catalogue,
         embed::Embed,
@@ -44,7 +45,7 @@ type Cx = Extension<Arc<Context>>;
 pub fn router(shared: Arc<Shared>, binding: Binding) -> Router {
     let unsupported =
         || any(async || Error::new(501, "the gateway cannot change the server's models"));
-    let relayed = || post(async |cx, uri, request| openai(relay(cx, uri, request).await));
+    let relayed = |route| post(async move |cx, request| openai(relay(cx, route, request).await));
     Router::new()
         .route("/", get("Ollama is running"))
         .route("/api/version", get(version))
@@ -68,8 +69,15 @@ pub fn router(shared: Arc<Shared>, binding: Binding) -> Router {
         .route("/api/push", unsupported())
         .route("/api/blobs/{digest}", unsupported())
         .route("/v1/models", get(async |cx| openai(models(cx).await)))
-        .route("/v1/chat/completions", relayed())
-        .route("/v1/embeddings", relayed())
+        .route("/v1/chat/completions", relayed("chat/completions"))
+        .route("/v1/completions", relayed("completions"))
+        .route("/v1/embeddings", relayed("embeddings"))
+        .route("/v1/messages", relayed("messages"))
+        .route(
+            "/v1/messages/count_tokens",
+            relayed("messages/count_tokens"),
+        )
+        .route("/v1/responses", relayed("responses"))
         .route("/.well-known/langertha.json", get(manifest))
         .method_not_allowed_fallback(async || Error::new(405, "method not allowed"))
         .fallback(async || Error::new(404, "the gateway has no such route"))
@@ -89,17 +97,21 @@ impl<S: Sync> FromRequest<S> for Posted {
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let too_large = || Error::new(413, format!("the body is over {} MiB", MAX_BODY >> 20));
-        let body = request.into_body();
-        if body.size_hint().lower() > MAX_BODY as u64 {
-            return Err(too_large());
-        }
-        let body = timeout(UPLOAD_LIMIT, to_bytes(body, MAX_BODY)).await;
-        let body = body.map_err(|_| Error::new(408, "the body took over two minutes to arrive"))?;
-        let body = body.map_err(|_| too_large())?;
+        let body = upload(request).await?;
         let (fields, bytes) = (Fields::parse(&body)?, body.len());
         Ok(Self { fields, bytes })
     }
+}
+
+async fn upload(request: Request) -> Result<Bytes> {
+    let too_large = || Error::new(413, format!("the body is over {} MiB", MAX_BODY >> 20));
+    let body = request.into_body();
+    if body.size_hint().lower() > MAX_BODY as u64 {
+        return Err(too_large());
+    }
+    let body = timeout(UPLOAD_LIMIT, to_bytes(body, MAX_BODY)).await;
+    let body = body.map_err(|_| Error::new(408, "the body took over two minutes to arrive"))?;
+    body.map_err(|_| too_large())
 }
 
 async fn version(cx: Cx) -> Json<Value> {
@@ -246,15 +258,16 @@ async fn embed(
     Ok(Json(embed.answer(&asked, reply)?))
 }
 
-/// Passes an OpenAI request on as it is, but for the model's name.
-async fn relay(cx: Cx, uri: Uri, body: Result<Posted>) -> Result<Response> {
-    let Posted { mut fields, bytes } = body?;
-    let model = cx.target(&fields.model()?).await?.model;
+/// Passes a request on as it is, but for the model's name. A server that lacks the route says so.
+async fn relay(cx: Cx, route: &'static str, request: Request) -> Result<Response> {
+    let body = upload(request).await?;
+    let (mut request, bytes) = (Relayed::parse(&body)?, body.len());
+    drop(body);
+    let model = cx.target(&request.model()?).await?.model;
     let admitted = cx.admit(&model, bytes).await?;
-    let mut request = Value::from(fields.into_map());
-    request["model"] = model.name().into();
-    let api = Api::OpenAi(uri.path().trim_start_matches("/v1/"));
-    let (content_type, reply) = admitted.lease.relay(api, &request).await?;
+    let (streams, body) = (request.streams(), request.for_model(model.name()));
+    let relayed = admitted.lease.relay(Api::OpenAi(route), &body, streams);
+    let (content_type, reply) = relayed.await?;
     let headers = content_type.map(|value| [(header::CONTENT_TYPE, value)]);
     Ok((headers, streaming::body(reply, admitted)).into_response())
 }

@@ -4,5 +4,5 @@ mod row;
 mod table;
 mod urls;
 
-pub use row::{LoadEffect, Loader, Mark, Names, Provider};
+pub use row::{LoadEffect, Loader, Mark, Names, Provider, Release};
 pub use table::{ALL, BUILTIN, GENERIC, named};

@@ -31,7 +31,13 @@ pub struct Provider {
     pub listed_window: &'static [&'static str],
     /// A JSON pointer to its other names there.
     pub listed_aliases: &'static str,
+    /// A JSON pointer to the model that it stands for, where an alias has an entry of its own.
+    pub listed_target: Option<&'static str>,
     pub running: Option<Running>,
+    /// LM Studio's list of models, with what each can do and its instances. It beats `running`.
+    pub library: Option<&'static str>,
+    /// vLLM's route for counting a chat's tokens, which refuses an image that the model cannot see.
+    pub counts_chats: Option<&'static str>,
     /// llama-server's properties. Read only while the model is loaded.
     pub props: Option<&'static str>,
     /// Ollama's description of a model: capabilities and sampling.
@@ -53,6 +59,8 @@ pub struct Provider {
     pub scales: bool,
     /// Whether its cache holds more than the last prompt.
     pub keeps_prompts: bool,
+    /// The release from which it does so.
+    pub keeps_prompts_since: Option<Release>,
     /// Why any request to it may cost money.
     pub billing: Option<&'static str>,
     /// A model whose name holds one of these may run on a hosted service.
@@ -69,8 +77,10 @@ pub struct Provider {
     pub reasoning_level: &'static str,
     /// The key for the most tokens of reasoning, where the server can end it by itself.
     pub budget_key: Option<&'static str>,
-    /// The key under which it takes earlier reasoning back from such a client.
-    pub reasoning_key: &'static str,
+    /// The keys under which its releases take earlier reasoning back from such a client.
+    pub reasoning_keys: &'static [&'static str],
+    /// Whether a `tool` message may hold images. If not, they follow in a `user` message.
+    pub images_in_results: bool,
     /// Sent unless the model or the user has a value, where the server would override the model's.
     pub sampling: &'static [(&'static str, f64)],
     /// Whether it takes `top_k`, `min_p` and `repeat_penalty`.
@@ -118,12 +128,20 @@ pub struct Running {
     pub window: Option<&'static str>,
 }
 
-/// A request that loads a model and generates nothing.
+#[derive(Debug)]
+pub struct Release {
+    /// Its reply has a `version`.
+    pub route: &'static str,
+    /// The major and minor number.
+    pub version: [u32; 2],
+}
+
+/// A request that loads a model and generates next to nothing.
 #[derive(Debug)]
 pub struct Loader {
     pub route: &'static str,
-    /// Whether to POST `{"model"}`. If not, it is a GET.
-    pub post: bool,
+    /// A JSON object to POST, with `model` added. Without one, it is a GET.
+    pub body: Option<&'static str>,
     pub header: Option<(&'static str, &'static str)>,
     pub effect: LoadEffect,
 }

@@ -1,15 +1,18 @@
 //! The rows. Each says only where it differs from a plain OpenAI-compatible server.
 
-use super::row::{LoadEffect, Loader, Mark, Names, Provider, Running};
+use super::row::{LoadEffect, Loader, Mark, Names, Provider, Release, Running};
 
 /// In the order in which their marks are tried.
-pub static ALL: &[Provider] = &[LLAMACPP, LLAMASWAP, DMR, LLMMAN, OLLAMA, ENGINE, OPENAI];
+pub static ALL: &[Provider] = &[
+    LLAMACPP, LLAMASWAP, DMR, LLMMAN, OLLAMA, LMSTUDIO, VLLM, ENGINE, OPENAI,
+];
 
 /// The row for a server that no other row describes.
 pub static GENERIC: &Provider = &OPENAI;
 
 /// The row of the llama-server that mmd runs.
 pub static BUILTIN: &Provider = &ENGINE;
+
 /// The row of that name, in any letter case.
 pub fn named(name: &str) -> Option<&'static Provider> {
     ALL.iter()
@@ -29,7 +32,10 @@ const PLAIN: Provider = Provider {
     names: Names::Whole,
     listed_window: &[],
     listed_aliases: "/aliases",
+    listed_target: None,
     running: None,
+    library: None,
+    counts_chats: None,
     props: None,
     show: None,
     configured: None,
@@ -40,6 +46,7 @@ const PLAIN: Provider = Provider {
     raw_prompts: true,
     scales: false,
     keeps_prompts: false,
+    keeps_prompts_since: None,
     billing: None,
     hosted_models: &[],
     progress: false,
@@ -47,7 +54,8 @@ const PLAIN: Provider = Provider {
     reasoning_on: "{}",
     reasoning_level: r#"{"reasoning_effort": "{level}"}"#,
     budget_key: None,
-    reasoning_key: "reasoning_content",
+    reasoning_keys: &["reasoning_content"],
+    images_in_results: true,
     sampling: &[],
     more_samplers: false,
     penalty_alias: None,
@@ -69,6 +77,10 @@ const LLAMA_INSIDE: Provider = Provider {
     error_advice: &[
         ("--jinja", "restart llama-server with --jinja"),
         ("mmproj", "use a model that sees, with its --mmproj file"),
+        (
+            "model is not loaded",
+            "load it with the router's POST /models/load, or leave out --no-models-autoload",
+        ),
     ],
     ..PLAIN
 };
@@ -83,7 +95,7 @@ const API_PS: Running = Running {
 
 const API_GENERATE: Loader = Loader {
     route: "api/generate",
-    post: true,
+    body: Some("{}"),
     header: None,
     effect: LoadEffect::RevealsWindow,
 };
@@ -97,9 +109,10 @@ const LLAMACPP: Provider = Provider {
     names: Names::AnyIfAlone,
     listed_window: &["/meta/n_ctx"],
     props: Some("props?model={model}&autoload=false"),
+    // It makes a router load the model, and unlike `props` it also wakes a server that sleeps.
     loader: Some(Loader {
-        route: "props?model={model}",
-        post: false,
+        route: "tokenize",
+        body: Some(r#"{"content": ""}"#),
         header: None,
         effect: LoadEffect::RevealsWindow,
     }),
@@ -129,6 +142,7 @@ const LLAMASWAP: Provider = Provider {
     marks: &[Mark::Owner("llama-swap")],
     listed_window: &["/context_length"],
     listed_aliases: "/meta/llamaswap/aliases",
+    listed_target: Some("/meta/llamaswap/modelID"),
     running: Some(Running {
         route: "running",
         list: "/running",
@@ -140,7 +154,7 @@ const LLAMASWAP: Provider = Provider {
     props: Some("upstream/{model}/props"),
     loader: Some(Loader {
         route: "upstream/{model}/health",
-        post: false,
+        body: None,
         header: None,
         effect: LoadEffect::RevealsWindow,
     }),
@@ -170,7 +184,7 @@ const DMR: Provider = Provider {
     configured: Some("engines/_configure?model={model}"),
     loader: Some(Loader {
         route: "engines/v1/chat/completions",
-        post: true,
+        body: Some("{}"),
         header: Some(("x-preload-only", "true")),
         effect: LoadEffect::WarmsUp,
     }),
@@ -216,9 +230,14 @@ const OLLAMA: Provider = Provider {
     unloads: true,
     create: Some("api/create"),
     raw_prompts: false,
+    // From then on it runs llama-server inside.
+    keeps_prompts_since: Some(Release {
+        route: "api/version",
+        version: [0, 30],
+    }),
     hosted_models: &[":cloud", "-cloud"],
     reasoning_off: r#"{"reasoning_effort": "none"}"#,
-    reasoning_key: "reasoning",
+    reasoning_keys: &["reasoning"],
     // Ollama's own defaults. Under /v1 it would use 1.0 for both.
     sampling: &[("temperature", 0.8), ("top_p", 0.9)],
     start_advice: "start it with `ollama serve`",
@@ -227,10 +246,53 @@ const OLLAMA: Provider = Provider {
     ..PLAIN
 };
 
+const LMSTUDIO: Provider = Provider {
+    name: "lmstudio",
+    default_url: Some("http://127.0.0.1:1234/v1"),
+    marks: &[Mark::Owner("organization_owner")],
+    running: OPENAI.running,
+    library: Some("api/v1/models"),
+    // Its own route for loading would exempt the model from the user's idle time and eviction.
+    loader: Some(Loader {
+        route: "v1/chat/completions",
+        body: Some(r#"{"messages": [{"role": "user", "content": "."}], "max_tokens": 1}"#),
+        header: None,
+        effect: LoadEffect::RevealsWindow,
+    }),
+    unloads: true,
+    reasoning_off: OPENAI.reasoning_off,
+    reasoning_on: OPENAI.reasoning_on,
+    reasoning_keys: OPENAI.reasoning_keys,
+    images_in_results: false,
+    more_samplers: true,
+    start_advice: "start it with `lms server start`",
+    missing_advice: "load it with `lms load {model}`, or get it with `lms get {model}`",
+    window_advice: "load it again with `lms load MODEL --context-length N`",
+    ..PLAIN
+};
+
+const VLLM: Provider = Provider {
+    name: "vllm",
+    default_url: Some("http://127.0.0.1:8000/v1"),
+    marks: &[Mark::Owner("vllm")],
+    listed_window: &["/max_model_len"],
+    counts_chats: Some("tokenize"),
+    scales: true,
+    keeps_prompts: true,
+    reasoning_off: LLAMA_INSIDE.reasoning_off,
+    reasoning_on: LLAMA_INSIDE.reasoning_on,
+    reasoning_keys: OPENAI.reasoning_keys,
+    more_samplers: true,
+    penalty_alias: OPENAI.penalty_alias,
+    start_advice: "start it with `vllm serve MODEL`",
+    missing_advice: "use a name from `mm models`, or start vLLM with `--served-model-name {model}`",
+    window_advice: "start vLLM with a larger --max-model-len",
+    error_advice: &[OPENAI.error_advice[1]],
+    ..PLAIN
+};
+
 const OPENAI: Provider = Provider {
     name: "openai",
-    // LM Studio and vLLM.
-    usual_urls: &["http://127.0.0.1:1234/v1", "http://127.0.0.1:8000/v1"],
     listed_window: &[
         "/meta/n_ctx",
         "/max_model_len",
@@ -249,6 +311,7 @@ const OPENAI: Provider = Provider {
     billing: Some("the openai provider may charge for requests"),
     reasoning_off: r#"{"chat_template_kwargs": {"enable_thinking": false}, "reasoning_effort": "none"}"#,
     reasoning_on: LLAMA_INSIDE.reasoning_on,
+    reasoning_keys: &["reasoning_content", "reasoning"],
     more_samplers: true,
     penalty_alias: Some("repetition_penalty"),
     error_advice: &[
@@ -275,8 +338,12 @@ mod tests {
             for url in urls.chain(row.usual_urls) {
                 assert_eq!(row.url(url).unwrap().as_str(), *url);
             }
-            for switch in [row.reasoning_off, row.reasoning_on] {
-                serde_json::from_str::<Map<String, Value>>(switch).unwrap();
+            let load = row.loader.as_ref().and_then(|loader| loader.body);
+            for object in load
+                .into_iter()
+                .chain([row.reasoning_off, row.reasoning_on])
+            {
+                serde_json::from_str::<Map<String, Value>>(object).unwrap();
             }
         }
         assert_eq!(ALL.last(), Some(GENERIC), "it matches every server");

@@ -1,5 +1,6 @@
 //! The models layer against small servers that each test starts.
 
+mod kinds;
 mod probes;
 mod queue;
 mod streams;
@@ -244,6 +245,9 @@ async fn idle_work_is_free_only_nearby() {
         ("llamacpp", "https://models.example", "m", false, false),
         ("llmman", "localhost:1", "llmman.hybrid/m", false, true),
         ("openai", "localhost:1", "m", false, true),
+        ("lmstudio", "localhost:1", "m", true, true),
+        ("vllm", "192.168.1.2", "m", true, false),
+        ("vllm", "https://models.example", "m", false, false),
     ] {
         let server = connect(row, url).await;
         let found = (server.costs_money(model).is_none(), server.is_loopback());

@@ -39,6 +39,7 @@ async fn llama_server_tells_all_and_a_restart_is_noticed() {
         vision: Some(false),
         slots: Some(4),
         exact: true,
+        keeps_prompts: true,
         ..Probe::default()
     };
     assert_eq!(*first, expected);
@@ -209,6 +210,7 @@ async fn only_chat_models_are_offered() {
         id: "coder".into(),
         loaded: true,
         window: None,
+        is_alias: false,
     };
     assert_eq!(server.found_models().await.unwrap(), [coder]);
     assert_eq!(server.endpoint.entries(false).await.unwrap().len(), 2);
@@ -316,7 +318,7 @@ async fn a_server_is_recognised_once_it_has_loaded_and_again_when_it_is_replaced
         ok(json!({"data": [{"id": "m", "owned_by": "vllm"}]})),
     );
     grow_stale().await;
-    assert_eq!(identify().await, Ok("openai"));
+    assert_eq!(identify().await, Ok("vllm"));
 }
 
 #[tokio::test]

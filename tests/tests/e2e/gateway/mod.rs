@@ -3,6 +3,7 @@
 mod access;
 mod answers;
 mod models;
+mod relaying;
 
 use mm_tests::{MODEL, json};
 use serde_json::Value;

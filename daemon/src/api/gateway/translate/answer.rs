@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Error, Result,
@@ -65,7 +65,21 @@ struct Message<'a> {
     #[serde(skip_serializing_if = "str::is_empty")]
     thinking: &'a str,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    tool_calls: &'a [Value],
+    tool_calls: &'a [ToolCall],
+}
+
+#[derive(Serialize)]
+struct ToolCall {
+    id: String,
+    function: Function,
+}
+
+#[derive(Serialize)]
+struct Function {
+    index: usize,
+    name: String,
+    /// As the model wrote them, so that no number is rounded.
+    arguments: Box<RawValue>,
 }
 
 /// The reply to a request that only loads or unloads.
@@ -170,7 +184,7 @@ impl<'a> Line<'a> {
         model: &'a str,
         created_at: Timestamp,
         shown: &'a Shown,
-        tool_calls: &'a [Value],
+        tool_calls: &'a [ToolCall],
     ) -> Self {
         let (content, thinking) = (&*shown.text, &*shown.reasoning);
         let said = match face {
@@ -211,15 +225,25 @@ impl<'a> Line<'a> {
     }
 }
 
-fn tool_call((index, Gathered { call, problem }): (usize, Gathered)) -> Result<Value> {
-    let arguments = serde_json::from_str::<Value>(&call.arguments).ok();
+fn tool_call((index, Gathered { call, problem }): (usize, Gathered)) -> Result<ToolCall> {
+    // A line break would end the line. In valid JSON it is never part of a string.
+    let arguments = serde_json::from_str::<Value>(&call.arguments)
+        .and_then(|_| RawValue::from_string(call.arguments.replace(['\r', '\n'], " ")))
+        .ok();
     let arguments = arguments.filter(|_| problem.is_none()).ok_or_else(|| {
         let name = &call.name;
         let message = format!("the arguments of a call to {name} are cut off or unreadable");
         Error::new(502, message)
     })?;
-    let function = json!({"index": index, "name": call.name, "arguments": arguments});
-    Ok(json!({"id": call.id, "function": function}))
+    let function = Function {
+        index,
+        name: call.name,
+        arguments,
+    };
+    Ok(ToolCall {
+        id: call.id,
+        function,
+    })
 }
 
 fn rfc3339<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,16 +1,16 @@
 //! A chat's history: images become content parts, and each tool result gets its call's id.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{Error, Fields, Result};
-use crate::core::chat::{Call, Image};
+use crate::core::chat::{Call, Image, arguments};
 
 /// Bounds the search for the call that each result answers.
 const MAX_CALLS: usize = 1000;
 
-/// `reasoning_key` is the name under which the server takes earlier thinking back.
-pub fn translate(messages: Vec<Fields>, reasoning_key: &str) -> Result<Vec<Value>> {
+/// `reasoning_keys` are the names under which the server takes earlier thinking back.
+pub fn translate(messages: Vec<Fields>, reasoning_keys: &[&str]) -> Result<Vec<Value>> {
     let mut calls = Calls::default();
     let one = |mut message: Fields| {
         let role = message.text("role")?.map(|role| role.to_lowercase());
@@ -21,7 +21,9 @@ pub fn translate(messages: Vec<Fields>, reasoning_key: &str) -> Result<Vec<Value
             "assistant" => {
                 out["content"] = text.into();
                 if let Some(thinking) = message.text("thinking")? {
-                    out[reasoning_key] = thinking.into();
+                    for &key in reasoning_keys {
+                        out[key] = thinking.as_str().into();
+                    }
                 }
                 let made = calls.begin_turn(message.or_default("tool_calls")?)?;
                 if !made.is_empty() {
@@ -90,9 +92,8 @@ impl Calls {
     fn add(&mut self, mut call: Fields) -> Result<Value> {
         let mut function: Fields = call.or_default("function")?;
         let name: String = function.or_default("name")?;
-        let arguments = match function.take("arguments")? {
-            Some(Value::String(text)) => text,
-            Some(value) => value.to_string(),
+        let arguments = match function.take::<Box<RawValue>>("arguments")? {
+            Some(value) => arguments::string(&value).unwrap_or_else(|| value.get().into()),
             None => "{}".into(),
         };
         let id = call.text("id")?.unwrap_or_else(|| {

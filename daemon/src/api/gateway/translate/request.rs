@@ -94,7 +94,7 @@ impl Completion {
     }
 
     fn chat(&mut self, request: &mut Fields, row: &Provider) -> Result<bool> {
-        let history = messages::translate(request.or_default("messages")?, row.reasoning_key)?;
+        let history = messages::translate(request.or_default("messages")?, row.reasoning_keys)?;
         let has_work = !history.is_empty();
         self.set("messages", history);
         let tools: Vec<Value> = request.or_default("tools")?;

@@ -25,8 +25,8 @@ use crate::{
     core::error::{Error, Result},
     files::path::{create_private, open_private},
     models::{
+        description::Descriptions,
         http::Endpoint,
-        listing::Descriptions,
         probe::{LOAD_LIMIT, Probe},
     },
     tools::{Group, set_umask},
