@@ -171,7 +171,7 @@ pub enum Command {
         #[arg(long)]
         fix: bool,
     },
-    /// Accept this project's mm.yaml as it now reads
+    /// Accept this project's mm.yaml and .mcp.json as they now read
     Trust,
     /// Speak the Agent Client Protocol on stdio, for editors
     Acp,

@@ -72,11 +72,17 @@ impl Context {
         let caller = self.daemon.caller();
         let request = TrustRequest { caller };
         let reply = self.daemon.rpc().trust(request).await?.into_inner();
-        let mut text = format!("Trusted {} until it changes.", reply.path);
+        let mut text = match &reply.paths[..] {
+            [first, second] => format!("Trusted {first} and {second}, each until it changes."),
+            _ => format!("Trusted {} until it changes.", reply.path),
+        };
         if !reply.keys.is_empty() {
             text += &format!(" Now in effect: {}.", reply.keys.join(", "));
         }
-        self.report(&json!({"path": reply.path, "keys": reply.keys}), &text)
+        self.report(
+            &json!({"path": reply.path, "paths": reply.paths, "keys": reply.keys}),
+            &text,
+        )
     }
 }
 

@@ -54,6 +54,9 @@ impl Workspace {
             .as_deref()
             .unwrap_or(built_in)
             .to_owned();
+        system += &self
+            .toolbox()
+            .mcp_instructions(&tools, &self.scope_of(model)?);
         if style == ToolStyle::Text && !tools.is_empty() {
             system = system + "\n\n" + &calls::describe_tools(&tools);
         }

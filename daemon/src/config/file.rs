@@ -54,16 +54,20 @@ pub fn user_layer(environment: &Environment) -> Result<Layer> {
     }
 }
 
-/// A project's `mm.yaml`, which whoever wrote the repository controls.
+/// A project's `mm.yaml` or `.mcp.json`, which whoever wrote the repository controls.
 pub struct ProjectFile {
     pub path: PathBuf,
     pub text: String,
 }
 
 impl ProjectFile {
-    /// The nearest one between this directory and the root of its repository.
+    /// The nearest `mm.yaml` between this directory and the root of its repository.
     pub fn find(directory: &Path) -> Result<Option<Self>> {
-        let mut candidates = path::up_to_repository(directory).map(|it| it.join("mm.yaml"));
+        Self::named("mm.yaml", directory)
+    }
+
+    pub(super) fn named(name: &str, directory: &Path) -> Result<Option<Self>> {
+        let mut candidates = path::up_to_repository(directory).map(|it| it.join(name));
         let Some(path) = candidates.find(|path| path.exists()) else {
             return Ok(None);
         };

@@ -194,7 +194,7 @@ pub struct McpServer {
     /// That variable's value.
     #[serde(skip)]
     pub key: Option<String>,
-    /// Editors may bring headers. Files may not, since headers hold keys.
+    /// Editors and `.mcp.json` may bring headers. Settings may not, since headers hold keys.
     #[serde(skip)]
     pub headers: BTreeMap<String, String>,
     /// The tools to offer. All of them if unset.

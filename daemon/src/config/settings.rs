@@ -9,8 +9,8 @@ use std::{
 use serde_json::{Map, Value};
 
 use super::{
-    Engine, Environment, Gateway, Layer, McpServer, ProjectFile, Sandbox, ServerSettings, file,
-    server::Setter,
+    Engine, Environment, Gateway, Layer, McpFile, McpServer, ProjectFile, Sandbox, ServerSettings,
+    file, server::Setter,
 };
 use crate::core::{
     choice::{Choice, Mode},
@@ -88,6 +88,13 @@ impl Settings {
         }
         settings.apply_files(&files, choice.profile.as_deref())?;
         settings.apply_run(choice)?;
+        if let Some((directory, trust)) = project
+            && let Err(error) = settings.add_mcp_file(directory, trust)
+        {
+            settings
+                .warnings
+                .push(format!("{error}; the file is ignored"));
+        }
         Ok(settings)
     }
 
@@ -175,6 +182,15 @@ impl Settings {
         };
         self.warnings.extend(warning);
         Ok(Some((file.path, layer)))
+    }
+
+    fn add_mcp_file(&mut self, directory: &Path, trust: &dyn Trust) -> Result<()> {
+        if let Some(file) = McpFile::find(directory)? {
+            let (is_trusted, environment) = (trust.trusts(&file.0)?, self.tool_environment());
+            let warnings = file.add_to(&mut self.mcp, is_trusted, &environment)?;
+            self.warnings.extend(warnings);
+        }
+        Ok(())
     }
 
     fn apply_files(&mut self, files: &[(PathBuf, Layer)], flag: Option<&str>) -> Result<()> {

@@ -136,6 +136,11 @@ impl Toolbox {
         mcp::health(&self.context(scope)).await
     }
 
+    /// What the MCP servers behind these tools add to the system prompt.
+    pub fn mcp_instructions(&self, tools: &[ToolSpec], scope: &Scope) -> String {
+        mcp::instructions(tools, &self.context(scope))
+    }
+
     /// Checks a call and changes nothing. The error is for the model.
     pub async fn prepare(&self, call: Call, scope: &Scope) -> Result<Action, String> {
         let prepare = move |context: &CallContext| {

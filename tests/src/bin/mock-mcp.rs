@@ -4,7 +4,9 @@ use std::{
     env, fs,
     io::{self, BufRead},
     path::PathBuf,
-    process, thread,
+    process,
+    sync::LazyLock,
+    thread,
     time::Duration,
 };
 
@@ -15,7 +17,7 @@ use axum::{
     routing::post,
 };
 use clap::Parser;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 #[derive(Parser)]
 struct Arguments {
@@ -25,15 +27,26 @@ struct Arguments {
     /// Serves HTTP to those who bear this key, and prints its URL.
     #[arg(long)]
     http: Option<String>,
+    /// Speaks only the revision of 2026-07-28, which has no `initialize`.
+    #[arg(long)]
+    stateless: bool,
+    /// What it says about using its tools.
+    #[arg(long)]
+    instructions: Option<String>,
+    /// A JSON object of more tools: their names and schemas.
+    #[arg(long, default_value = "{}")]
+    tools: String,
 }
+
+static ARGUMENTS: LazyLock<Arguments> = LazyLock::new(Arguments::parse);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let arguments = Arguments::parse();
+    let arguments = &*ARGUMENTS;
     while (arguments.wait_for.as_ref()).is_some_and(|file| !file.exists()) {
         thread::sleep(Duration::from_millis(5));
     }
-    if let Some(key) = arguments.http {
+    if let Some(key) = &arguments.http {
         return serve(format!("Bearer {key}")).await;
     }
     for line in io::stdin().lock().lines() {
@@ -50,6 +63,9 @@ async fn serve(authorization: String) -> anyhow::Result<()> {
             return (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer")]).into_response();
         }
         match respond(&message) {
+            Some(response) if response["error"].is_object() => {
+                (StatusCode::BAD_REQUEST, Json(response)).into_response()
+            }
             Some(response) => Json(response).into_response(),
             None => StatusCode::ACCEPTED.into_response(),
         }
@@ -62,11 +78,21 @@ async fn serve(authorization: String) -> anyhow::Result<()> {
 /// Tests talk to it through files in its working directory.
 fn respond(message: &Value) -> Option<Value> {
     let parameters = &message["params"];
+    let version = &parameters["_meta"]["io.modelcontextprotocol/protocolVersion"];
+    if ARGUMENTS.stateless && message.get("id").is_some() && version != "2026-07-28" {
+        let error = json!({"code": -32602, "message": "the request names no protocol version"});
+        return Some(json!({"jsonrpc": "2.0", "id": message["id"], "error": error}));
+    }
     let result = match message["method"].as_str()? {
+        "server/discover" if ARGUMENTS.stateless => json!({
+            "resultType": "complete", "supportedVersions": [version], "capabilities": {"tools": {}},
+            "instructions": ARGUMENTS.instructions, "ttlMs": 0, "cacheScope": "private",
+        }),
         "initialize" => json!({
             "protocolVersion": parameters["protocolVersion"],
             "capabilities": {"tools": {}},
             "serverInfo": {"name": "mock", "version": "1"},
+            "instructions": ARGUMENTS.instructions,
         }),
         "tools/list" => json!({"tools": tools()}),
         "tools/call" => call(parameters["name"].as_str()?, &parameters["arguments"])?,
@@ -85,7 +111,11 @@ fn tools() -> Vec<Value> {
     );
     let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}});
     let tool = |name| json!({"name": name, "description": "A mock.", "inputSchema": schema});
-    names.into_iter().map(tool).collect()
+    let more: Map<String, Value> = serde_json::from_str(&ARGUMENTS.tools).expect("an object");
+    let more = more
+        .iter()
+        .map(|(name, schema)| json!({"name": name, "inputSchema": schema}));
+    names.into_iter().map(tool).chain(more).collect()
 }
 
 fn call(tool: &str, arguments: &Value) -> Option<Value> {

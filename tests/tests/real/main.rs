@@ -10,5 +10,6 @@ mod gateway;
 mod quickstart;
 mod reading_ahead;
 mod reasoning;
+mod server_habits;
 mod servers;
 mod tools;

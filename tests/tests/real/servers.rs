@@ -78,6 +78,7 @@ pub fn run(command: &mut Command) -> String {
 pub struct LlamaServer {
     model: &'static str,
     template: &'static str,
+    flags: &'static [&'static str],
     process: Listener,
 }
 
@@ -89,10 +90,19 @@ impl LlamaServer {
 
     /// A model of `packaging/model` with a template in `packaging`.
     pub fn with(model: &'static str, template: &'static str) -> Self {
-        let process = Self::listen(model, template, free_port());
+        Self::with_flags(model, template, &[])
+    }
+
+    pub fn with_flags(
+        model: &'static str,
+        template: &'static str,
+        flags: &'static [&'static str],
+    ) -> Self {
+        let process = Self::listen(model, template, flags, free_port());
         Self {
             model,
             template,
+            flags,
             process,
         }
     }
@@ -101,7 +111,7 @@ impl LlamaServer {
     pub fn restart(mut self) -> Self {
         let port = self.process.port;
         drop(self.process);
-        self.process = Self::listen(self.model, self.template, port);
+        self.process = Self::listen(self.model, self.template, self.flags, port);
         self
     }
 
@@ -130,7 +140,7 @@ impl LlamaServer {
         serde_json::from_str(&run(&mut curl)).unwrap()
     }
 
-    fn listen(model: &str, template: &str, port: u16) -> Listener {
+    fn listen(model: &str, template: &str, flags: &[&str], port: u16) -> Listener {
         let mut command = Command::new(installed("llama/bin/llama-server"));
         command
             .env_clear()
@@ -140,7 +150,8 @@ impl LlamaServer {
             .arg(checkout(&format!("packaging/{template}")))
             .args(["--alias", model, "--ctx-size", "8192"])
             .args(["--threads", &threads()])
-            .args(["--port", &port.to_string()]);
+            .args(["--port", &port.to_string()])
+            .args(flags);
         // conda-forge's build has no half-precision instructions, so it writes faster in f32.
         command.args(["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]);
         Listener::start(command, port, "health")

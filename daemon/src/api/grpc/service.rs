@@ -23,7 +23,7 @@ use super::{
 use crate::{
     agent::{Services, idle, parse_rules, turn::Asker},
     api::doctor::Doctor,
-    config::{ProjectFile, Settings},
+    config::{Settings, files_to_trust},
     core::{
         error::{Error, Result},
         event::Question,
@@ -482,12 +482,14 @@ impl AgentService for Api {
 
     async fn trust(&self, request: Request<pb::TrustRequest>) -> Reply<pb::TrustResponse> {
         let directory = Caller::from(request.into_inner().caller).directory()?;
-        let missing = || Error::NotFound(format!("{} has no mm.yaml", directory.display()));
-        let file = ProjectFile::find(&directory)?.ok_or_else(missing)?;
-        let keys = file.guarded_keys()?;
-        self.services().store.trust(&file)?;
-        let path = file.path.to_string_lossy().into();
-        reply(pb::TrustResponse { path, keys })
+        let mut trusted = pb::TrustResponse::default();
+        for (file, keys) in block_in_place(|| files_to_trust(&directory))? {
+            self.services().store.trust(&file)?;
+            trusted.paths.push(file.path.to_string_lossy().into());
+            trusted.keys.extend(keys);
+        }
+        trusted.path = trusted.paths[0].clone();
+        reply(trusted)
     }
 }
 

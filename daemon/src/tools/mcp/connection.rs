@@ -8,12 +8,15 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use rmcp::{
-    ClientHandler, RoleClient, ServiceError, ServiceExt,
+    ClientHandler, ClientLifecycleMode, ClientServiceExt, RoleClient, ServiceError,
     model::{
         CallToolRequest, CallToolRequestParams, CallToolResult, ClientConfig, Implementation,
-        ServerResult,
+        ProtocolVersion, ServerResult,
     },
-    service::{NotificationContext, PeerRequestOptions, RequestHandle, RunningService},
+    service::{
+        ClientInitializeError, NotificationContext, PeerRequestOptions, RequestHandle,
+        RunningService,
+    },
     transport::{
         StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig,
     },
@@ -97,6 +100,7 @@ pub struct Connection {
 }
 
 /// Tells of a change to the server's tools. Notices that arrive during a refresh count as one.
+#[derive(Clone)]
 struct Client(mpsc::Sender<()>);
 
 impl ClientHandler for Client {
@@ -111,14 +115,32 @@ impl ClientHandler for Client {
     }
 }
 
+/// The server is there, and did not take the first request.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refused(String);
+
 impl Connection {
     pub async fn open(launch: &Launch, on_new_tools: mpsc::Sender<()>) -> anyhow::Result<Self> {
         let client = Client(on_new_tools);
-        let open = async {
+        let begin = async |lifecycle| {
+            let client = client.clone();
             match (&launch.config.command, &launch.config.url) {
-                (Some(program), None) => start(program, launch, client).await,
-                (None, Some(url)) => Ok((dial(url, launch, client).await?, None)),
+                (Some(program), None) => start(program, launch, client, lifecycle).await,
+                (None, Some(url)) => Ok((dial(url, launch, client, lifecycle).await?, None)),
                 _ => bail!("give it either a `command` or a `url`"),
+            }
+        };
+        // `initialize` goes first: an older server may meet `server/discover` with silence, which
+        // rmcp's own way of choosing waits 10 s for.
+        let open = async {
+            match begin(ClientLifecycleMode::Initialize).await {
+                Err(error) if error.is::<Refused>() => {
+                    let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+                    let discover = ClientLifecycleMode::Discover { preferred_versions };
+                    begin(discover).await.map_err(|_| error)
+                }
+                opened => opened,
             }
         };
         let opened = timeout(START_TIMEOUT, open).await;
@@ -133,6 +155,12 @@ impl Connection {
 
     pub fn is_alive(&self) -> bool {
         !self.is_broken.load(Ordering::Relaxed) && !self.service.is_transport_closed()
+    }
+
+    pub fn instructions(&self) -> String {
+        let info = self.service.peer_info();
+        let text = info.as_ref().and_then(|info| info.instructions.as_deref());
+        text.unwrap_or_default().trim().into()
     }
 
     pub async fn list(&self) -> anyhow::Result<Vec<ToolSpec>> {
@@ -211,6 +239,7 @@ async fn start(
     program: &str,
     launch: &Launch,
     client: Client,
+    lifecycle: ClientLifecycleMode,
 ) -> anyhow::Result<(Service, Option<Process>)> {
     let config = &launch.config;
     if config.cwd.is_none() {
@@ -226,8 +255,15 @@ async fn start(
         .envs(&config.env);
     let spawned = block_in_place(|| Process::spawn(command));
     let (process, streams) = spawned.with_context(|| format!("cannot run {program}"))?;
-    match client.serve(streams).await {
+    match client.serve_with_lifecycle(streams, lifecycle).await {
         Ok(service) => Ok((service, Some(process))),
+        Err(ClientInitializeError::JsonRpcError(error)) => {
+            process.end().await;
+            bail!(Refused(format!(
+                "{program} did not start: {}",
+                error.message
+            )))
+        }
         Err(error) => match process.end().await {
             words if words.is_empty() => bail!("{program} did not start: {error}"),
             words => bail!("{program} stopped: {words}"),
@@ -235,7 +271,12 @@ async fn start(
     }
 }
 
-async fn dial(url: &str, launch: &Launch, client: Client) -> anyhow::Result<Service> {
+async fn dial(
+    url: &str,
+    launch: &Launch,
+    client: Client,
+    lifecycle: ClientLifecycleMode,
+) -> anyhow::Result<Service> {
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
     if let Some(variable) = &launch.config.api_key_env {
         let key = launch.config.key.as_ref();
@@ -254,12 +295,17 @@ async fn dial(url: &str, launch: &Launch, client: Client) -> anyhow::Result<Serv
     }
     let transport =
         StreamableHttpClientTransport::with_client(block_in_place(|| http.build())?, config);
-    let service = client.serve(transport).await;
+    let service = client.serve_with_lifecycle(transport, lifecycle).await;
     service.map_err(|error| match error {
         error if error.is_authorization_required() => anyhow!("it wants a key: see `api_key_env`"),
-        rmcp::service::ClientInitializeError::TransportError { error, .. } => {
-            anyhow!("it cannot be reached: {}", error.error)
+        ClientInitializeError::TransportError { error, .. } => {
+            // The path and the query may hold a key.
+            let origin = url.origin().ascii_serialization();
+            let cause = error.error.to_string().replace(url.as_str(), &origin);
+            // A refusal with an HTTP status arrives like this too.
+            Refused(format!("it cannot be reached: {cause}")).into()
         }
+        ClientInitializeError::JsonRpcError(error) => Refused(error.message.into()).into(),
         error => error.into(),
     })
 }

@@ -4,11 +4,12 @@ mod connection;
 mod name;
 mod process;
 mod result;
+mod schema;
 mod server;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use futures_util::future::join_all;
 use serde_json::{Map, Value, value::RawValue};
 
@@ -26,22 +27,61 @@ use crate::{
     },
 };
 
+const MAX_INSTRUCTION_BYTES: usize = 4 << 10;
+
 /// Every server's tools as last listed, and warnings. Starts the servers that are not running.
 pub async fn specs(context: &CallContext) -> (Vec<ToolSpec>, Vec<String>) {
     let lists = context.scope.mcp.iter().map(|(name, config)| async move {
-        let (mut tools, mut problem) = server(name, config, context).list().await;
+        let server = server(name, config, context);
+        let (mut tools, mut problem) = server.list().await;
         let is_listed = |wanted: &&String| tools.iter().any(|tool| tool.name == **wanted);
         if let Some(unknown) = config.tools.iter().flatten().find(|t| !is_listed(t)) {
             problem.get_or_insert(format!("it has no tool `{unknown}`"));
         }
         tools.retain(|tool| is_offered(tool, config));
-        for tool in &mut tools {
-            tool.name = full_name(name, &tool.name);
+        let mut problems = Vec::from_iter(problem);
+        let tools = fit_for_models(name, tools, &mut problems);
+        if server.instructions().len() > MAX_INSTRUCTION_BYTES {
+            problems.push("the model gets only the first 4 KiB of its instructions".into());
         }
-        (tools, problem.map(|it| format!("MCP server {name}: {it}")))
+        let named = problems.iter().map(|it| format!("MCP server {name}: {it}"));
+        (tools, named.collect::<Vec<_>>())
     });
     let (specs, warnings): (Vec<_>, Vec<_>) = join_all(lists).await.into_iter().unzip();
-    (specs.concat(), warnings.into_iter().flatten().collect())
+    (specs.concat(), warnings.concat())
+}
+
+/// What the servers of these tools say about using them, as paragraphs for the system prompt.
+pub fn instructions(tools: &[ToolSpec], context: &CallContext) -> String {
+    let paragraph = |(name, config): (&String, &McpServer)| {
+        let prefix = full_name(name, "");
+        tools.iter().find(|tool| tool.name.starts_with(&prefix))?;
+        let text = server(name, config, context).instructions();
+        let text = &text[..text.floor_char_boundary(MAX_INSTRUCTION_BYTES)];
+        (!text.is_empty()).then(|| format!("\n\nThe server of the {prefix} tools says:\n{text}"))
+    };
+    context.scope.mcp.iter().filter_map(paragraph).collect()
+}
+
+/// Gives each tool its full name and a schema that model servers take, or says why it is left out.
+fn fit_for_models(server: &str, tools: Vec<ToolSpec>, problems: &mut Vec<String>) -> Vec<ToolSpec> {
+    let (mut fit, mut names) = (Vec::new(), HashSet::new());
+    for tool in tools {
+        let name = full_name(server, &tool.name);
+        let parameters = match names.insert(name.clone()) {
+            true => schema::mend(&tool.parameters),
+            false => Err(anyhow!("another tool is offered as {name}")),
+        };
+        match parameters {
+            Ok(parameters) => fit.push(ToolSpec {
+                name,
+                parameters,
+                ..tool
+            }),
+            Err(why) => problems.push(format!("the tool `{}` was left out: {why}", tool.name)),
+        }
+    }
+    fit
 }
 
 /// How each server is, by name.

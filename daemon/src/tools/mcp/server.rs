@@ -22,7 +22,7 @@ use super::connection::{Connection, Launch};
 use crate::{
     config::{Environment, McpServer},
     core::chat::ToolSpec,
-    files::atomic,
+    files::{atomic, path},
     tools::seen::fingerprint,
 };
 
@@ -114,6 +114,15 @@ impl Server {
         serde_json::from_slice(&block_in_place(|| fs::read(&self.list_file)).ok()?).ok()
     }
 
+    /// What the server last said about using its tools.
+    pub fn instructions(&self) -> String {
+        block_in_place(|| path::read_text(&self.instructions_file()))
+    }
+
+    fn instructions_file(&self) -> PathBuf {
+        self.list_file.with_extension("instructions")
+    }
+
     /// The remembered tools, and what is wrong. A fresh list is fetched for the next time.
     pub async fn list(self: &Arc<Self>) -> (Vec<ToolSpec>, Option<String>) {
         let refresh = tokio::spawn(self.clone().refresh());
@@ -139,7 +148,13 @@ impl Server {
 
     async fn refresh(self: Arc<Self>) {
         let refresh = async {
-            let tools = self.connect().await?.list().await?;
+            let connection = self.connect().await?;
+            let (tools, instructions) = (connection.list().await?, connection.instructions());
+            // Before the list, so that whoever finds that finds these too.
+            if self.instructions() != instructions {
+                let file = self.instructions_file();
+                block_in_place(|| atomic::write(&file, instructions.as_bytes(), 0o077))?;
+            }
             if self.remembered().as_ref() != Some(&tools) {
                 let tools = serde_json::to_vec(&tools)?;
                 block_in_place(|| atomic::write(&self.list_file, &tools, 0o077))?;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Agent, ends};
 
-const MOCK: &str = env!("CARGO_BIN_EXE_mock-mcp");
+pub(super) const MOCK: &str = env!("CARGO_BIN_EXE_mock-mcp");
 
 /// The tools that a new session offers.
 async fn offered(fx: &Fixture) -> Value {
@@ -16,13 +16,13 @@ async fn offered(fx: &Fixture) -> Value {
 }
 
 /// On a loaded machine, the first session may not wait long enough for a server's first start.
-async fn await_tool(fx: &Fixture, tool: &str) {
+pub(super) async fn await_tool(fx: &Fixture, tool: &str) {
     fx.server.expect_conversations();
     let is_offered = async || offered(fx).await.to_string().contains(tool);
     eventually(tool, is_offered).await;
 }
 
-async fn agent_with(fx: Fixture, server: Value, mode: &str) -> Agent {
+pub(super) async fn agent_with(fx: Fixture, server: Value, mode: &str) -> Agent {
     fx.configure(&json!({"mcp": {"mock": server}}).to_string());
     await_tool(&fx, "mock__").await;
     Agent::with(fx, mode).await

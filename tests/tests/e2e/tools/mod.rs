@@ -8,6 +8,7 @@ mod files;
 mod looking;
 mod mcp;
 mod modes;
+mod mcp_forms;
 #[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]
