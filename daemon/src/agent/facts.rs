@@ -3,20 +3,24 @@
 use std::fs;
 
 use jiff::{Timestamp, tz::TimeZone};
+use tokio::task::block_in_place;
 
 use super::workspace::Workspace;
 use crate::{
     config::{Environment, Settings},
     core::event::Facts,
-    project,
+    project::{self, User},
 };
 
 impl Workspace {
     /// The facts as they are now, and any warnings from reading them.
     pub fn facts(&self, settings: &Settings) -> (Facts, Vec<String>) {
         let directory = self.log().directory();
-        let instructions = project::instructions(directory, &settings.user_directory);
-        let zone = time_zone(&settings.environment).unwrap_or(TimeZone::UTC);
+        let user = User::new(&settings.user_directory, &settings.environment);
+        let (instructions, zone) = block_in_place(|| {
+            let zone = time_zone(&settings.environment).unwrap_or(TimeZone::UTC);
+            (project::instructions(directory, &user), zone)
+        });
         let facts = Facts {
             directory: directory.into(),
             instructions: instructions.text,

@@ -15,6 +15,7 @@ use crate::{
         event::Severity,
     },
     models::{Failure, Lease, Model, Priority, Read, engine::tuning::worth_trying},
+    project,
     tools::sandbox,
 };
 
@@ -59,6 +60,12 @@ impl Doctor {
         self.say("settings", Severity::Info, format!("{file}{missing}"));
         for warning in &settings.warnings {
             self.say("settings", Severity::Warning, warning);
+        }
+        if let Some(directory) = &settings.project {
+            let user = project::User::new(&settings.user_directory, &settings.environment);
+            for warning in block_in_place(|| project::instructions(directory, &user)).warnings {
+                self.say("project", Severity::Warning, warning);
+            }
         }
         if let Some(profile) = &settings.profile {
             self.say("profile", Severity::Info, profile);

@@ -135,6 +135,9 @@ pub struct Question {
     /// The files that `content` has whole, as they were on disk.
     #[serde(skip)]
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// What the custom command behind it asked for and does not get.
+    #[serde(skip)]
+    pub warning: Option<String>,
     pub key: Option<String>,
     /// The running turn that this question should enter.
     pub steers: Option<u64>,

@@ -1,11 +1,24 @@
-//! Custom `/commands`: Markdown files that stand for a question.
+//! Custom `/commands`: Markdown files that stand for a question. Each skill is one too.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
-use super::document::{self, Source};
+use super::{
+    document::{self, Named, Shelf, Source, User},
+    placeholders, skills,
+};
 use crate::files::path;
 
-const PLACEHOLDER: &str = "$ARGUMENTS";
+/// How many folders deep a command may be.
+const MAX_DEPTH: usize = 3;
+/// Keys of the front matter that change what other agents do. A file gets no such say in mm.
+const UNUSED_KEYS: [&str; 6] = [
+    "allowed-tools",
+    "model",
+    "effort",
+    "context",
+    "agent",
+    "hooks",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -14,46 +27,112 @@ pub struct Command {
     pub description: String,
 }
 
+/// The question that a command stands for.
+pub struct Expanded {
+    pub text: String,
+    /// For the user: what the file asks for and does not get.
+    pub warning: Option<String>,
+}
+
 /// The project's and the user's commands, sorted by name.
-pub fn commands(directory: &Path, user: &Path) -> Vec<Command> {
-    let describe = |(name, text): (String, String)| {
-        let (matter, body) = document::split(&text);
-        let description = document::field(matter, "description").unwrap_or_else(|| {
-            let first_line = body.lines().next().unwrap_or_default();
-            first_line.trim_start_matches(['#', ' ']).into()
-        });
+pub fn commands(directory: &Path, user: &User) -> Vec<Command> {
+    let describe = |(name, command): (String, Named)| {
+        let mut description = command.description();
+        if let Some(hint) = command.field("argument-hint") {
+            description += &format!(" · {hint}");
+        }
         Command { name, description }
     };
-    let texts = load(directory, user);
-    texts.into_iter().map(describe).collect()
+    let documents = with_skills(&path::real(directory), user).documents;
+    documents.into_iter().map(describe).collect()
 }
 
-/// The question that `/name arguments` stands for, if there is such a command.
-pub fn expand_command(text: &str, directory: &Path, user: &Path) -> Option<String> {
+/// What `/name arguments` stands for, if there is such a command.
+pub fn expand_command(text: &str, directory: &Path, user: &User) -> Option<Expanded> {
     let text = text.trim().strip_prefix('/')?;
     let (name, arguments) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let template = load(directory, user).remove(&name.to_lowercase())?;
-    let (_, body) = document::split(&template);
-    let arguments = arguments.trim_start();
-    Some(if body.contains(PLACEHOLDER) || arguments.is_empty() {
-        body.replace(PLACEHOLDER, arguments)
-    } else {
-        format!("{body}\n\n{arguments}")
-    })
+    let project = &path::real(directory);
+    let command = with_skills(project, user)
+        .documents
+        .remove(&name.to_lowercase())?;
+    let folder = command.file.parent()?;
+    let body = command
+        .body()
+        .replace("${CLAUDE_SKILL_DIR}", &folder.to_string_lossy());
+    let names = command.field("arguments").unwrap_or_default();
+    let mut text = placeholders::fill(&body, arguments.trim_start(), &names);
+    if path::file_name(&command.file).eq_ignore_ascii_case("SKILL.md") {
+        text = format!(
+            "Follow this skill, whose files are in {}:\n\n{text}",
+            path::shown(folder, project)
+        );
+    }
+    // Other agents run these themselves. Here they are the model's calls, under the usual rules.
+    if body.split_whitespace().any(|word| word.starts_with("!`")) {
+        text +=
+            "\n\nFirst run each command that is written above as !`command`, and use its output.";
+    }
+    let unused = Vec::from_iter(
+        UNUSED_KEYS
+            .into_iter()
+            .filter(|key| command.field(key).is_some()),
+    );
+    let warning = (!unused.is_empty()).then(|| {
+        let (file, keys) = (command.file.display(), unused.join(", "));
+        format!("{file}: these keys are not used, since mm's own settings decide that: {keys}")
+    });
+    Some(Expanded { text, warning })
 }
 
-fn load(directory: &Path, user: &Path) -> BTreeMap<String, String> {
-    let mut texts = BTreeMap::new();
-    for source in Source::folders("commands", &path::real(directory), user) {
-        for file in path::entries(&source.directory) {
-            let name = path::shown(&file, &source.directory).to_lowercase();
-            if let Some(name) = name.strip_suffix(".md")
-                && let Ok(text) = source.read(&file)
-            {
-                let name = name.replace(char::is_whitespace, "-");
-                texts.entry(name).or_insert(text);
+pub fn load(project: &Path, user: &User) -> Shelf {
+    let mut commands = Shelf::default();
+    for source in Source::folders("commands", project, user) {
+        add_folder(&mut commands, &source, &source.directory, 0);
+    }
+    commands
+}
+
+/// The commands, and the skills that the user may call unless a command has their name.
+fn with_skills(project: &Path, user: &User) -> Shelf {
+    let mut commands = load(project, user);
+    for (name, skill) in skills::load(project, user).documents {
+        if skill.switch("user-invocable") != Some(false) {
+            commands.documents.entry(typed(&name)).or_insert(skill);
+        }
+    }
+    commands
+}
+
+fn add_folder(commands: &mut Shelf, source: &Source, folder: &Path, depth: usize) {
+    for entry in path::entries(folder) {
+        if path::file_name(&entry).starts_with('.') {
+            continue;
+        }
+        if entry.is_dir() {
+            // A project's link could lead into a tree of any size.
+            let why = match entry.is_symlink() && !source.is_users() {
+                true => "it is a link to a folder",
+                false if depth == MAX_DEPTH => "it is too many folders deep",
+                false => {
+                    add_folder(commands, source, &entry, depth + 1);
+                    continue;
+                }
+            };
+            commands
+                .warnings
+                .push(format!("{}: {why}", document::left_out(&entry)));
+        } else if document::is_markdown(&entry) {
+            let name = typed(&path::shown(&entry.with_extension(""), &source.directory));
+            if let Some(command) = commands.read(source, entry) {
+                commands.add(name, command);
             }
         }
     }
-    texts
+}
+
+/// A name as it is typed after the slash: `Git/Quick fix` is `git:quick-fix`.
+fn typed(name: &str) -> String {
+    name.to_lowercase()
+        .replace(char::is_whitespace, "-")
+        .replace('/', ":")
 }

@@ -3,10 +3,13 @@
 mod checkpoints;
 mod commands;
 mod document;
+mod imports;
 mod instructions;
+mod placeholders;
 mod skills;
 
 pub use checkpoints::{Checkpoints, Coverage, Vaults, blob_hash};
 pub use commands::{commands, expand_command};
+pub use document::User;
 pub use instructions::{Instructions, instructions, nested_instructions};
 pub use skills::skill_directories;

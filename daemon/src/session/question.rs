@@ -79,8 +79,11 @@ impl Draft {
                 directory.display()
             )));
         }
-        let expanded = project::expand_command(&self.text, directory, &settings.user_directory);
-        let typed = expanded.unwrap_or_else(|| self.text.clone());
+        let user = project::User::new(&settings.user_directory, &settings.environment);
+        let (typed, warning) = match project::expand_command(&self.text, directory, &user) {
+            Some(expanded) => (expanded.text, expanded.warning),
+            None => (self.text.clone(), None),
+        };
         let mut content = Content::from(typed.clone());
         Self::check_size(&content.text)?;
         let (mut names, mut files) = (Vec::new(), Vec::new());
@@ -130,6 +133,7 @@ impl Draft {
             typed: (typed != content.text).then_some(typed),
             content,
             files,
+            warning,
             ..Question::default()
         })
     }

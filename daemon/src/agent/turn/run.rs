@@ -101,6 +101,7 @@ async fn begin(
     };
     log.append_to(number, Event::Asked(asked))?;
     agent.warn(settings.warnings.iter().cloned().chain(warnings))?;
+    agent.warn(question.warning.clone())?;
     agent.record_changes(&settings.environment).await?;
 
     let mut wait = ServerWait::new(log, settings);

@@ -438,10 +438,11 @@ impl AgentService for Api {
         request: Request<pb::ListCommandsRequest>,
     ) -> Reply<pb::ListCommandsResponse> {
         let caller = Caller::from(request.into_inner().caller);
-        let commands = project::commands(
-            &caller.directory()?,
-            &self.settings(&caller)?.user_directory,
-        );
+        let commands = block_in_place(|| {
+            let settings = self.settings(&caller)?;
+            let user = project::User::new(&settings.user_directory, &settings.environment);
+            Ok::<_, Error>(project::commands(&caller.directory()?, &user))
+        })?;
         let commands = commands.into_iter().map(|command| pb::CustomCommand {
             name: command.name,
             description: command.description,

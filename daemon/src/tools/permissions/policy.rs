@@ -123,7 +123,8 @@ pub fn ask_each_time(reason: &str) -> Option<Approval> {
 }
 
 fn is_in_skill(path: &Path, context: &CallContext) -> bool {
-    let skills = project::skill_directories(&context.project, &context.scope.user_directory);
+    let user = project::User::new(&context.scope.user_directory, &context.scope.environment);
+    let skills = project::skill_directories(&context.project, &user);
     skills.iter().any(|skill| path.starts_with(skill))
 }
 

@@ -13,6 +13,7 @@ mod mcp_forms;
 mod network;
 #[cfg(target_os = "linux")]
 mod packages;
+mod other_agents;
 mod project;
 #[cfg(target_os = "linux")]
 mod repositories;

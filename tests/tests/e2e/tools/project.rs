@@ -8,7 +8,7 @@ use super::Agent;
 const SKILL: &str = "---\nname: release\ndescription: Use when: shipping\n---\nTag it first.";
 
 /// What the model gets for a question, and what the user is told.
-async fn ask(fx: &Fixture, question: &str) -> (String, String) {
+pub(super) async fn ask(fx: &Fixture, question: &str) -> (String, String) {
     fx.server.script([text("Done.")]);
     let output = fx.mm(["ask", "-s", "work", question]).await;
     output.success();
@@ -183,12 +183,12 @@ async fn a_repository_above_the_project_lends_it_only_markdown() {
 async fn a_file_that_cannot_be_used_is_named_with_the_cause() {
     let fx = Fixture::new();
     fx.write("AGENTS.md", b"\xff\xfeH\0i\0");
-    fx.write(".mm/skills/a/SKILL.md", "No front matter.");
-    fx.write(".mm/skills/b/SKILL.md", "x".repeat(70_000));
+    fx.write(".mm/skills/a/SKILL.md", "\r\n");
+    fx.write(".mm/skills/b/SKILL.md", "x".repeat(1_100_000));
 
     let (_, told) = ask(&fx, "Hello").await;
 
-    for cause in ["not UTF-8", "no description", "over 64 KiB"] {
+    for cause in ["not UTF-8", "is empty", "over 1024 KiB"] {
         assert_contains!(told, cause);
     }
 }
