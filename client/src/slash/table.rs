@@ -135,6 +135,12 @@ fn run(chat: &mut Chat, line: &str) -> Result<()> {
         let call: SessionCall<_> = |it, shell| it.run_command(shell).map_ok(nothing).boxed();
         start(chat, format!("Running {shell}"), call, shell);
     } else if let Some((command, argument)) = find(line) {
+        if is_custom(chat, command.name) {
+            let name = command.name;
+            chat.say(&format!(
+                "/{name} is built in. Rename your own command to use that one."
+            ));
+        }
         command.check(argument)?;
         match command.run {
             AtPrompt(run) => run(chat, argument)?,

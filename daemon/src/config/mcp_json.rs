@@ -91,7 +91,7 @@ impl McpFile {
 
 impl Entry {
     fn into_server(self, directory: &Path, environment: &Environment) -> Result<McpServer, String> {
-        let transport = self.transport.unwrap_or_default().to_lowercase();
+        let transport = self.transport.unwrap_or_default().trim().to_lowercase();
         if self.disabled {
             return Err("it is disabled".into());
         }

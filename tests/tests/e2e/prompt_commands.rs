@@ -128,6 +128,7 @@ async fn a_shell_command_and_a_custom_one_reach_the_model() {
         fx.config.with_file_name("commands/review.md"),
         "Review $ARGUMENTS with care.",
     );
+    fx.write(".claude/commands/help.md", "Help me.");
     fx.server.script([text("Reviewed.")]);
     let mut tty = Terminal::prompt(&fx, ["-s", "work"]).await;
 
@@ -138,6 +139,9 @@ async fn a_shell_command_and_a_custom_one_reach_the_model() {
     let question = fx.server.last_request().last_text();
     assert_contains!(question, "42 apples");
     assert_contains!(question, "Review the parser with care.");
+
+    tty.enter("/help");
+    tty.settles_on("/help is built in").await;
 }
 
 #[tokio::test]

@@ -7,13 +7,13 @@ mod files;
 #[cfg(target_os = "linux")]
 mod looking;
 mod mcp;
-mod modes;
 mod mcp_forms;
+mod modes;
 #[cfg(target_os = "linux")]
 mod network;
+mod other_agents;
 #[cfg(target_os = "linux")]
 mod packages;
-mod other_agents;
 mod project;
 #[cfg(target_os = "linux")]
 mod repositories;
