@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn models(data: Value) -> (&'static str, (u16, String)) {
+fn models(data: &Value) -> (&'static str, (u16, String)) {
     ("/v1/models", ok(json!({"data": data})))
 }
 
@@ -17,7 +17,7 @@ async fn lm_studio_tells_of_each_instance() {
         },
         {"type": "embedding", "key": "bge", "loaded_instances": []},
     ]});
-    let listed = models(json!([{"id": "lab/m"}, {"id": "big"}, {"id": "bge"}]));
+    let listed = models(&json!([{"id": "lab/m"}, {"id": "big"}, {"id": "bge"}]));
     let mock = Mock::start(&[listed, ("/api/v1/models", ok(library))]).await;
     let server = mock.server("lmstudio").await;
 
@@ -35,7 +35,7 @@ async fn lm_studio_tells_of_each_instance() {
 async fn an_older_lm_studio_still_gives_its_window() {
     let state = json!({"data": [{"id": "m", "state": "loaded", "loaded_context_length": 8}]});
     let mock = Mock::start(&[
-        models(json!([{"id": "m"}])),
+        models(&json!([{"id": "m"}])),
         (
             "/api/v1/models",
             ok(json!({"error": "Unexpected endpoint or method."})),
@@ -55,7 +55,7 @@ async fn vllm_is_asked_once_whether_the_model_sees() {
         (refusal("m is not a multimodal model"), Some(false)),
         (refusal("there is no chat template"), None),
     ] {
-        let listed = |date| models(json!([{"id": "m", "root": "lab/m", "created": date}]));
+        let listed = |date| models(&json!([{"id": "m", "root": "lab/m", "created": date}]));
         let mock = Mock::start(&[listed(1), listed(2), ("/tokenize", reply)]).await;
         let server = mock.server("vllm").await;
         for _ in 0..2 {
@@ -69,7 +69,7 @@ async fn vllm_is_asked_once_whether_the_model_sees() {
 async fn a_listed_alias_of_llama_swap_is_loaded_when_its_model_is() {
     let alias = json!({"id": "coder", "meta": {"llamaswap": {"type": "alias", "modelID": "m"}}});
     let mock = Mock::start(&[
-        models(json!([alias, {"id": "m"}])),
+        models(&json!([alias, {"id": "m"}])),
         (
             "/running",
             ok(json!({"running": [{"model": "m", "state": "ready"}]})),
@@ -91,7 +91,7 @@ async fn a_listed_alias_of_llama_swap_is_loaded_when_its_model_is() {
 async fn a_routers_models_that_hold_no_memory_are_in_nobodys_way() {
     let entry = |id, status| json!({"id": id, "status": {"value": status}});
     let list = |own| {
-        models(json!([
+        models(&json!([
             entry("a", "sleeping"),
             entry("b", "downloaded"),
             entry("m", own)

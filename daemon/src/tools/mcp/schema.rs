@@ -264,7 +264,7 @@ fn has_ref_key(value: &Value) -> bool {
 mod tests {
     use super::*;
 
-    fn of_argument(schema: Value) -> anyhow::Result<Value> {
+    fn of_argument(schema: &Value) -> anyhow::Result<Value> {
         let tree = json!({"type": "object", "properties": {"next": {"$ref": "#/$defs/tree"}}});
         let definitions = json!({"a name": {"type": "string", "description": "Far"}, "tree": tree});
         let mended = mend(&json!({"properties": {"a": schema}, "$defs": definitions}))?;
@@ -315,7 +315,7 @@ mod tests {
                 json!({"type": "object", "properties": {"next": {"type": "object"}}}),
             ),
         ] {
-            assert_eq!(of_argument(written.clone()).unwrap(), mended, "{written}");
+            assert_eq!(of_argument(&written).unwrap(), mended, "{written}");
         }
     }
 

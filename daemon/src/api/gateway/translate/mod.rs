@@ -13,7 +13,7 @@ mod tests;
 use std::collections::HashMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::error::{Error, Result};
 use crate::core::chat::arguments::{Arguments, quoted};
@@ -61,7 +61,10 @@ fn parse(body: &[u8]) -> Result<Arguments> {
     if body.trim_ascii().is_empty() {
         return Err(Error::invalid("missing request body"));
     }
-    serde_json::from_slice(body)
+    // Text that is kept raw escapes the parser's limit on nesting, which also guards the server.
+    let checked = serde_json::from_slice::<Value>(body).map(drop);
+    checked
+        .and_then(|()| serde_json::from_slice(body))
         .map_err(|error| Error::invalid(format!("unreadable body: {error}")))
 }
 
