@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     json::{self, word},
-    render::{changes, safe, undo},
+    render::{changes, rewind, safe, undo},
 };
 
 pub fn document(session: &Session, events: &[Event], as_json: bool) -> String {
@@ -64,12 +64,15 @@ fn blocks_of(kind: &Kind) -> Vec<String> {
         }
         Kind::Undone(it) => vec!["*Undo:*".into(), fenced("", &undo::text(it))],
         Kind::Redone(it) => vec!["*Redo:*".into(), fenced("", &undo::text(it))],
+        Kind::Rewound(it) => vec![quoted(&rewind::rewound(it))],
+        Kind::Checked(it) => vec![quoted(&rewind::checked(it)), fenced("", &it.output)],
         Kind::Notice(it) => vec![quoted(&it.text)],
         Kind::TurnEnded(it) => {
             let changed = it.changes.as_ref().map(changes::text).unwrap_or_default();
             vec![quoted(&it.message), fenced("", &changed)]
         }
         Kind::Queued(_)
+        | Kind::Validated(_)
         | Kind::ApprovalAsked(_)
         | Kind::ApprovalAnswered(_)
         | Kind::ModeChanged(_)

@@ -197,6 +197,23 @@ fn body(kind: &Kind) -> Value {
             "output": it.output,
             "failed": it.failed,
         }),
+        Kind::Rewound(it) => json!({
+            "type": "rewound",
+            "part": word(it.part().as_str_name()),
+            "from_event": it.from_event,
+            "turns": it.turns,
+            "text": it.question.as_ref().map_or("", |question| &question.text),
+            "kept_files": it.kept_files,
+        }),
+        Kind::Checked(it) => json!({
+            "type": "checked",
+            "command": it.command,
+            "passed": it.passed,
+            "output": it.output,
+            "attempt": it.attempt,
+            "attempts": it.attempts,
+        }),
+        Kind::Validated(it) => json!({"type": "validated", "text": it.json}),
         Kind::Undone(it) => merge(json!({"type": "undone", "undone_turn": it.turn}), files(it)),
         Kind::Redone(it) => merge(json!({"type": "redone", "redone_turn": it.turn}), files(it)),
     }

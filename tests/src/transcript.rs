@@ -32,6 +32,8 @@ impl Transcript {
         endings: TurnEnded,
         notices: Notice,
         compactions: Compacted,
+        rewinds: Rewound,
+        checks: Checked,
     }
 
     pub fn of_turn(&self, turn: u64) -> Self {

@@ -29,7 +29,7 @@ use crate::{
         Connection, Replay, SessionClient, SessionHandle, Update,
         open::{Opened, Undecided, open},
     },
-    slash::{self, Run, Shown},
+    slash::{self, InEditor, Shown},
 };
 
 type PromptReply = Responder<acp::PromptResponse, V1>;
@@ -293,15 +293,23 @@ impl Relay {
             Ok(question) => question,
             Err(error) => return respond(reply, Err(error)),
         };
-        if let Some((command, argument)) = slash::find(&text)
-            && let (Run::Anywhere(_, call), Ok(())) = (command.run, command.check(argument))
-        {
-            let shown = self.client.run(call, argument);
-            self.commands.push(shown.map(|it| (reply, it)).boxed());
-            self.commands_cancelled = false;
-            return Ok(());
-        }
-        match self.client.handle.ask(&text, attachments, false).await {
+        let command = slash::find(&text).filter(|(it, argument)| it.check(argument).is_ok());
+        let asked = match command.and_then(|(it, argument)| Some((it.in_editor()?, argument))) {
+            Some((InEditor::Call(call), argument)) => {
+                let shown = self.client.run(call, argument);
+                self.commands.push(shown.map(|it| (reply, it)).boxed());
+                self.commands_cancelled = false;
+                return Ok(());
+            }
+            Some((InEditor::Set(set), argument)) => {
+                let text = set(&mut self.client.handle.daemon.options, argument);
+                self.send(updates::message(&text))?;
+                return respond(reply, Ok(acp::StopReason::EndTurn));
+            }
+            Some((InEditor::Ask(call), argument)) => call(&self.client.handle, argument).await,
+            None => self.client.handle.ask(&text, attachments, false).await,
+        };
+        match asked {
             Ok(turn) => drop(self.client.own.insert(turn, reply)),
             Err(error) => respond(reply, Err(error))?,
         }

@@ -5,7 +5,9 @@ use std::{collections::HashMap, path::PathBuf};
 use agent_client_protocol::v1::schema::{
     self as acp, SessionUpdate, ToolCallStatus, ToolCallUpdateFields,
 };
-use mm_proto::v1::{Action, AnswerEnd, CustomCommand, Event, Session, ToolStatus, event::Kind};
+use mm_proto::v1::{
+    Action, AnswerEnd, CustomCommand, Event, RewoundPart, Session, ToolStatus, event::Kind,
+};
 
 use super::{
     tool_call::{self, update},
@@ -15,8 +17,8 @@ use crate::{
     approval::Approval,
     export::{fenced, quoted},
     item::{Item, extend_output},
-    render::{changes, mode, safe, undo},
-    slash::{COMMANDS, Run},
+    render::{changes, mode, rewind, safe, undo},
+    slash::COMMANDS,
 };
 
 #[derive(Default)]
@@ -169,6 +171,8 @@ impl EditorUpdates {
                 SessionUpdate::UserMessageChunk(chunk(&transcript))
             }
             Kind::Undone(it) | Kind::Redone(it) => aside(&undo::text(it)),
+            Kind::Rewound(it) if it.part() != RewoundPart::Subtask => aside(&rewind::rewound(it)),
+            Kind::Checked(it) => aside(&rewind::checked(it)),
             _ => return,
         };
         updates.push(next);
@@ -196,9 +200,7 @@ pub fn commands(custom: &[CustomCommand]) -> SessionUpdate {
             acp::AvailableCommandInput::Unstructured(acp::UnstructuredCommandInput::new(hint));
         acp::AvailableCommand::new(name, summary).input((!hint.is_empty()).then_some(input))
     };
-    let built_in = COMMANDS
-        .iter()
-        .filter(|it| matches!(it.run, Run::Anywhere(..)));
+    let built_in = COMMANDS.iter().filter(|it| it.in_editor().is_some());
     let mut all = Vec::from_iter(built_in.map(|it| command(it.name, it.summary, it.argument)));
     for it in custom {
         all.push(command(&it.name, &it.description, "arguments"));

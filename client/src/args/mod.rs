@@ -121,6 +121,17 @@ pub enum Command {
     Undo(Target),
     /// Take back a session's latest undo
     Redo(Target),
+    /// Take a session and its files back to just before its last question
+    Rewind {
+        #[command(flatten)]
+        target: Target,
+        /// Go back by this many questions
+        #[arg(long, default_value_t = 1, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+        turns: u32,
+        /// Leave the files as they are
+        #[arg(long)]
+        keep_files: bool,
+    },
     /// Print a session as Markdown, or with --json as JSON
     Export(Target),
     /// Print the body of a session's next request to the model server
@@ -203,6 +214,14 @@ pub struct Ask {
     /// Print the session's name and return; the turn goes on in the daemon
     #[arg(long, conflicts_with = "timeout")]
     pub detach: bool,
+
+    /// Save no session
+    #[arg(long, conflicts_with = "detach")]
+    pub ephemeral: bool,
+
+    /// Print only JSON that is valid for the JSON Schema in this file, or fail
+    #[arg(long, value_name = "FILE")]
+    pub schema: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -339,6 +358,7 @@ pub fn definition() -> clap::Command {
                 matches!(&*name, "ask" | "acp" | "doctor" | "models")
             }
             "mode" | "think" | "allow" | "no_tools" => matches!(&*name, "ask" | "acp"),
+            "until" | "attempts" => name == "ask",
             "json" => name != "acp",
             _ => true,
         };

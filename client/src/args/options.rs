@@ -1,7 +1,7 @@
 //! The flags that the prompt, `ask` and `acp` share.
 
-use clap::ValueEnum;
-use mm_proto::v1::{Mode, Overrides, ReasoningLevel};
+use clap::{ValueEnum, builder::NonEmptyStringValueParser};
+use mm_proto::v1::{Mode, Overrides, ReasoningLevel, SessionPurpose};
 
 /// Which session to open, and how its turns run.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -51,6 +51,21 @@ pub struct Options {
     /// Run no tools
     #[arg(long, global = true)]
     pub no_tools: bool,
+
+    /// Count the work as done only when this shell command passes
+    #[arg(long, global = true, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
+    pub until: Option<String>,
+
+    /// How many attempts --until gets [default: 3]
+    #[arg(long, global = true, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    pub attempts: Option<u32>,
+
+    /// The text of the JSON Schema that answers must be valid for.
+    #[arg(skip)]
+    pub schema: Option<String>,
+
+    #[arg(skip)]
+    pub purpose: SessionPurpose,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

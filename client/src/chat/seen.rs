@@ -1,13 +1,13 @@
 //! What the prompt remembers of a session's log.
 
-use mm_proto::v1::{Event, Outcome, Question, event::Kind};
+use mm_proto::v1::{Event, Outcome, event::Kind};
 
 /// The end of a shorter turn does not ring: its user is still looking.
 const LONG_TURN_MS: i64 = 10_000;
 
 #[derive(Default)]
 pub struct Seen {
-    pub last_question: Option<Question>,
+    pub has_question: bool,
     pub last_answer: Option<String>,
     /// Whether the log holds more than the session's settings.
     pub used: bool,
@@ -19,12 +19,10 @@ impl Seen {
     pub fn take(&mut self, event: &Event, kind: &Kind, replaying: bool) -> bool {
         self.used |= !matches!(kind, Kind::Configured(_));
         match kind {
-            Kind::Asked(asked) => {
-                self.last_question.clone_from(&asked.question);
-                if asked.queued == event.turn {
-                    self.turn_start_ms = event.time_ms;
-                }
+            Kind::Asked(asked) if asked.queued == event.turn => {
+                (self.has_question, self.turn_start_ms) = (true, event.time_ms);
             }
+            Kind::Rewound(_) => self.last_answer = None,
             Kind::Answer(answer) if !answer.text.trim().is_empty() => {
                 self.last_answer = Some(answer.text.clone());
             }

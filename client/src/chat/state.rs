@@ -4,7 +4,7 @@ use std::{collections::VecDeque, mem, time::Duration};
 
 use anyhow::Result;
 use futures_util::FutureExt;
-use mm_proto::v1::{Attachment, CustomCommand, Decision, Outcome, Severity, event::Kind};
+use mm_proto::v1::{CustomCommand, Decision, Outcome, Severity, event::Kind};
 
 use super::{
     mentions,
@@ -292,18 +292,23 @@ impl Chat {
 
     /// Asks `text` with the files that it mentions.
     pub fn ask(&mut self, text: &str, steer: bool) {
-        self.ask_with(text, mentions::attachments(text), steer);
+        let (attachments, text) = (mentions::attachments(text), text.trim_end().to_owned());
+        self.start_turn(text.clone(), async move |session| {
+            session.ask(&text, attachments, steer).await
+        });
     }
 
-    pub fn ask_with(&mut self, text: &str, attachments: Vec<Attachment>, steer: bool) {
-        let (text, shown) = (
-            text.trim_end().to_owned(),
-            self.shows_mode.then_some(self.mode),
-        );
+    /// `text` goes back to the user if the question is never asked.
+    pub fn start_turn(
+        &mut self,
+        text: String,
+        ask: impl AsyncFnOnce(SessionHandle) -> Result<u64> + 'static,
+    ) {
+        let shown = self.shows_mode.then_some(self.mode);
         self.call(Lane::Question, async move |mut session| {
             session.daemon.options.mode = shown.or(session.daemon.options.mode);
             let turn = match session.daemon.ensure_running().await {
-                Ok(()) => session.ask(&text, attachments, steer).await,
+                Ok(()) => ask(session).await,
                 Err(error) => Err(error),
             };
             Ok(then(|chat| match turn {

@@ -14,7 +14,7 @@ use crate::{
     json,
     output::{self, note},
     render::{Output, Printer, diff},
-    session::SessionHandle,
+    session::{Back, SessionHandle},
 };
 
 impl Context {
@@ -59,6 +59,21 @@ impl Context {
 
     pub async fn redo(&self, target: Target) -> Result<()> {
         self.report_event(Kind::Redone(self.session(target).await?.redo().await?))
+    }
+
+    pub async fn rewind(&self, target: Target, turns: u32, keep_files: bool) -> Result<()> {
+        let session = self.session(target).await?;
+        let reply = session.rewind(Back::By(turns), keep_files).await?;
+        let rewound = Kind::Rewound(reply.rewound.unwrap_or_default());
+        let undone = reply.undone.into_iter().map(Kind::Undone);
+        if !self.json {
+            return undone
+                .chain([rewound])
+                .try_for_each(|it| self.report_event(it));
+        }
+        let mut document = json::result(&rewound);
+        document["undone"] = undone.map(|it| json::result(&it)).collect();
+        output::json(&document)
     }
 
     pub async fn diff(&self, target: Target, turn: Option<u64>) -> Result<()> {

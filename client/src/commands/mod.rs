@@ -75,6 +75,11 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         Command::Request(target) => context().await?.request(target).await,
         Command::Undo(target) => context().await?.undo(target).await,
         Command::Redo(target) => context().await?.redo(target).await,
+        Command::Rewind {
+            target,
+            turns,
+            keep_files,
+        } => context().await?.rewind(target, turns, keep_files).await,
         Command::Diff { target, turn } => context().await?.diff(target, turn).await,
         Command::Compact { target, focus } => {
             context().await?.compact(target, &focus.join(" ")).await

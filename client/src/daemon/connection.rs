@@ -129,9 +129,25 @@ impl Daemon {
     /// The latest sessions of `directory`. An empty one and a `limit` of zero stand for all.
     pub async fn sessions(&self, directory: &str, limit: u32) -> Result<Vec<pb::Session>> {
         let directory = directory.into();
-        let request = pb::ListSessionsRequest { directory, limit };
+        let request = pb::ListSessionsRequest {
+            directory,
+            limit,
+            one_offs_last: false,
+        };
         let reply = self.rpc().list_sessions(request).await?;
         Ok(reply.into_inner().sessions)
+    }
+
+    /// The id of the session that `--continue` stands for.
+    pub async fn latest_session(&self, one_offs_last: bool) -> Result<String> {
+        let request = pb::ListSessionsRequest {
+            directory: self.directory().into(),
+            limit: 1,
+            one_offs_last,
+        };
+        let reply = self.rpc().list_sessions(request).await?;
+        let latest = reply.into_inner().sessions.pop().map(|session| session.id);
+        latest.context("this directory has no session to continue")
     }
 
     pub async fn models(&self) -> Result<pb::ListModelsResponse> {

@@ -107,6 +107,7 @@ impl Prompt {
         for effect in std::mem::take(&mut self.chat.effects) {
             match effect {
                 Effect::Ring => print("\x07")?,
+                Effect::GiveBack(text) if text.is_empty() => {}
                 Effect::GiveBack(text) if self.editor.is_empty() => self.editor.set(&text),
                 Effect::GiveBack(text) => self.editor.set(&(text + "\n" + &self.editor.text())),
                 Effect::Recall(text) => self.recall(&text),

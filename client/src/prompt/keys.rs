@@ -19,6 +19,7 @@ const ALT: KeyModifiers = KeyModifiers::ALT;
 const NONE: KeyModifiers = KeyModifiers::NONE;
 
 const LEAVE_HINT: &str = "ctrl+c again leaves";
+const REWIND_HINT: &str = "esc again goes back to an earlier question";
 /// How much of a history entry the search shows and looks at.
 const SEARCHED_BYTES: usize = 1000;
 
@@ -113,7 +114,13 @@ impl Prompt {
             }
             (_, KeyCode::BackTab) => self.chat.cycle_mode(),
             (_, KeyCode::Esc) if completion.is_some() || chosen.is_some() => {}
-            (_, KeyCode::Esc) => _ = self.chat.interrupt(),
+            (_, KeyCode::Esc) if hint == Some(REWIND_HINT) => {
+                slash::submit(&mut self.chat, "/rewind");
+            }
+            (_, KeyCode::Esc) => {
+                self.chat.interrupt();
+                self.hint = self.chat.seen.has_question.then_some(REWIND_HINT);
+            }
             (ALT, KeyCode::Up) => match self.chat.client.last_queued() {
                 Some(turn) => self.chat.cancel(turn),
                 None => self.hint = Some("no question of yours is queued"),

@@ -22,13 +22,13 @@ use crate::{
     daemon::Daemon,
     exit::Exit,
     render::{self, paint::Ink},
-    session::open::open_from_flags,
+    session::open::open_for_prompt,
 };
 
 /// Unless it is empty, `question` is entered at once.
 pub async fn run(daemon: Daemon, question: &str) -> Result<Exit> {
     let attended = io::stdin().is_terminal();
-    let chat = Chat::new(&daemon, open_from_flags(&daemon).await?, attended);
+    let chat = Chat::new(&daemon, open_for_prompt(&daemon).await?, attended);
     match render::ink(&io::stdout()) {
         ink if attended && ink != Ink::Plain => inline::run(chat, ink, question).await,
         _ => plain::run(chat, question).await,

@@ -178,6 +178,7 @@ pub fn line(chat: &Chat, columns: usize) -> Line {
         (chat.daemon().options.think)
             .filter(|&it| it != Think::On)
             .map(|it| format!("think {}", it.name())),
+        (chat.daemon().options.until.as_ref()).map(|it| format!("until {}", safe::line(it))),
         others(&session.clients, chat.daemon().name(), narrow),
         session.activity.as_ref().and_then(background),
     ];

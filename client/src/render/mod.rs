@@ -13,6 +13,7 @@ pub mod mode;
 pub mod paint;
 mod printer;
 mod question;
+pub mod rewind;
 pub mod safe;
 pub mod stream;
 mod style;

@@ -10,7 +10,7 @@ use mm_proto::v1::{
 use super::{
     changes,
     layout::{self, Break, Margin},
-    mode, question, safe,
+    mode, question, rewind, safe,
     stream::{Piece, Stream, Voice},
     style::{ACCENT, BAD, Line, PLAIN, QUIET, Span, WARNING},
     tool::Frame,
@@ -180,7 +180,7 @@ impl Transcript {
     fn event(&mut self, kind: &Kind) {
         let frame = self.frame;
         match kind {
-            Kind::Queued(_) => {}
+            Kind::Queued(_) | Kind::Validated(_) => {}
             Kind::Configured(configured) => {
                 let before = self.model.replace(configured.model.clone());
                 if before.is_some_and(|model| !model.is_empty() && model != configured.model) {
@@ -247,6 +247,16 @@ impl Transcript {
                     frame.columns,
                 ));
                 self.lines(frame.unfolded().output(&ran.output));
+            }
+            Kind::Rewound(rewound) => match rewind::rewound(rewound) {
+                text if text.is_empty() => {}
+                text => self.say(&text),
+            },
+            Kind::Checked(checked) => {
+                self.say(&rewind::checked(checked));
+                if !checked.passed {
+                    self.lines(frame.output(&checked.output));
+                }
             }
             Kind::Undone(undone) | Kind::Redone(undone) => {
                 for (severity, sentence) in undo::sentences(undone) {

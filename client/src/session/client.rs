@@ -97,6 +97,11 @@ impl<T> SessionClient<T> {
                 });
             }
             Kind::ApprovalAnswered(_) | Kind::ToolFinished(_) => self.approval = None,
+            // The work is done, so later questions go without the command.
+            Kind::Checked(it) if it.passed && it.attempt > 0 && self.owns(event.turn) => {
+                let until = &mut self.handle.daemon.options.until;
+                until.take_if(|command| *command == it.command);
+            }
             Kind::TurnEnded(_) => {
                 self.approval.take_if(|it| it.turn == event.turn);
                 return self.own.remove(&event.turn);
@@ -174,9 +179,17 @@ impl<T> SessionClient<T> {
         argument: &str,
     ) -> impl Future<Output = Result<R>> + use<T, R> {
         let (handle, argument) = (self.handle.clone(), argument.to_owned());
+        self.shown(async move { call(&handle, &argument).await })
+    }
+
+    /// Like [`Self::run`], for any call.
+    pub fn shown<R, F: Future<Output = Result<R>>>(
+        &self,
+        call: F,
+    ) -> impl Future<Output = Result<R>> + use<T, R, F> {
         let caught_up = self.caught_up();
         async move {
-            let result = call(&handle, &argument).await?;
+            let result = call.await?;
             caught_up.await.and(Ok(result))
         }
     }

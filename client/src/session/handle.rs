@@ -15,6 +15,14 @@ pub struct SessionHandle {
     pub can_approve: bool,
 }
 
+/// Where a rewind goes.
+#[derive(Clone, Copy)]
+pub enum Back {
+    /// This many questions.
+    By(u32),
+    Before(u64),
+}
+
 impl SessionHandle {
     pub fn new(daemon: &Daemon, id: &str) -> Self {
         Self {
@@ -63,21 +71,41 @@ impl SessionHandle {
 
     /// Returns the question's turn.
     pub async fn ask(&self, text: &str, attachments: Vec<Attachment>, steer: bool) -> Result<u64> {
-        let options = &self.daemon.options;
         let request = pb::AskRequest {
-            session: self.id.clone(),
-            caller: self.daemon.caller(),
             text: text.into(),
             attachments,
+            steer,
+            ..self.question()
+        };
+        Ok(self.daemon.rpc().ask(request).await?.into_inner().turn)
+    }
+
+    /// Rewinds the last turn and asks its question again. Returns the new turn.
+    pub async fn retry(&self) -> Result<u64> {
+        let request = pb::AskRequest {
+            retry: true,
+            ..self.question()
+        };
+        Ok(self.daemon.rpc().ask(request).await?.into_inner().turn)
+    }
+
+    /// What all of this client's questions have in common.
+    fn question(&self) -> pb::AskRequest {
+        let options = &self.daemon.options;
+        pb::AskRequest {
+            session: self.id.clone(),
+            caller: self.daemon.caller(),
             idempotency_key: uuid::Uuid::new_v4().to_string(),
             can_approve: self.can_approve,
-            steer,
             no_reasoning: options.no_reasoning(),
             reasoning_level: options.reasoning_level().into(),
             no_tools: options.no_tools,
             allow: options.allow.clone(),
-        };
-        Ok(self.daemon.rpc().ask(request).await?.into_inner().turn)
+            until: options.until.clone().unwrap_or_default(),
+            attempts: options.attempts.unwrap_or(0),
+            schema: options.schema.clone().unwrap_or_default(),
+            ..pb::AskRequest::default()
+        }
     }
 
     pub async fn approve(&self, approval: u64, decision: Decision, reason: String) -> Result<()> {
@@ -220,6 +248,30 @@ impl SessionHandle {
         let request = pb::RedoRequest { session, caller };
         let reply = self.daemon.rpc().redo(request).await?;
         Ok(reply.into_inner().redone.unwrap_or_default())
+    }
+
+    /// The latest first.
+    pub async fn rewind_points(&self) -> Result<Vec<pb::RewindPoint>> {
+        let session = self.id.clone();
+        let request = pb::ListRewindPointsRequest { session };
+        let reply = self.daemon.rpc().list_rewind_points(request).await?;
+        Ok(reply.into_inner().points)
+    }
+
+    pub async fn rewind(&self, back: Back, keep_files: bool) -> Result<pb::RewindResponse> {
+        let (session, caller) = self.address();
+        let (turns, before_turn) = match back {
+            Back::By(turns) => (turns, 0),
+            Back::Before(turn) => (0, turn),
+        };
+        let request = pb::RewindRequest {
+            session,
+            caller,
+            turns,
+            before_turn,
+            keep_files,
+        };
+        Ok(self.daemon.rpc().rewind(request).await?.into_inner())
     }
 
     /// Copies the first `turns`, or all if that is zero.

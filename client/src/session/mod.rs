@@ -9,5 +9,5 @@ pub mod rules;
 pub use self::{
     client::{Connection, SessionCall, SessionClient, Update},
     follow::Replay,
-    handle::SessionHandle,
+    handle::{Back, SessionHandle},
 };

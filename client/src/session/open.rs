@@ -27,6 +27,22 @@ pub async fn open_from_flags(daemon: &Daemon) -> Result<Opened> {
     open(daemon, &name, &[], Undecided::Ask).await
 }
 
+/// The same for the prompt, where `--continue` means the session that a person was working in.
+pub async fn open_for_prompt(daemon: &Daemon) -> Result<Opened> {
+    match daemon.options.latest {
+        true => {
+            open(
+                daemon,
+                &daemon.latest_session(true).await?,
+                &[],
+                Undecided::Ask,
+            )
+            .await
+        }
+        false => open_from_flags(daemon).await,
+    }
+}
+
 /// What to do if no setting names a model and several are on offer.
 pub enum Undecided<'a> {
     Ask,
@@ -45,6 +61,7 @@ pub async fn open(
         caller: daemon.caller(),
         name: name.into(),
         remember: false,
+        purpose: daemon.options.purpose.into(),
         mcp_servers: mcp_servers.into(),
     };
     loop {
@@ -77,9 +94,7 @@ pub async fn name_from_flags(daemon: &Daemon) -> Result<Option<String>> {
     if !daemon.options.latest {
         return Ok(daemon.options.session.clone());
     }
-    let latest = daemon.sessions(daemon.directory(), 1).await?.pop();
-    let latest = latest.context("this directory has no session to continue")?;
-    Ok(Some(latest.id))
+    daemon.latest_session(false).await.map(Some)
 }
 
 /// The overrides that select a model from a list.

@@ -5,10 +5,11 @@ mod model;
 mod permissions;
 mod questions;
 mod reports;
+mod rewind;
 mod session;
 mod table;
 
 pub use self::{
     questions::answer_now,
-    table::{COMMANDS, Run, Shown, find, submit},
+    table::{COMMANDS, InEditor, Shown, find, submit},
 };

@@ -66,7 +66,7 @@ fn ask_to_switch(chat: &mut Chat, target: Option<Overrides>) {
     chat.call(Lane::Command("Asking the server".into()), async |session| {
         let cost = session.switch_model(target.clone(), true).await?;
         Ok(then(move |chat| {
-            if chat.seen.last_question.is_none() || !chat.attended {
+            if !chat.seen.has_question || !chat.attended {
                 return switch(chat, target);
             }
             let verb = if target.is_some() { "Switch" } else { "Reload" };

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
 use crate::{
-    args::{ModeArg, Think},
-    chat::{Chat, Effect, Lane, mentions, then},
+    args::{ModeArg, Options, Think},
+    chat::{Chat, Effect, Lane, then},
     render::{
         menu::{self, Choice},
         safe,
@@ -34,7 +34,7 @@ pub fn mode(chat: &mut Chat, name: &str) -> Result<()> {
 }
 
 pub fn go(chat: &mut Chat, name: &str) -> Result<()> {
-    ensure!(chat.seen.last_answer.is_some(), "There is no plan yet.");
+    ensure!(chat.seen.has_question, "There is no plan yet.");
     let mode = match (name, chat.mode) {
         ("", ModeArg::Plan) => Some(ModeArg::Ask),
         ("", current) => Some(current),
@@ -74,18 +74,23 @@ pub fn answer_now(chat: &mut Chat) {
     });
 }
 
-pub fn retry(chat: &mut Chat, _: &str) -> Result<()> {
-    let question = chat.seen.last_question.clone();
-    let question = question.context("Nothing has been asked yet.")?;
-    // The text may have come through a pipe, where `@path` attaches nothing.
-    let mut attachments = mentions::attachments(&question.text);
-    attachments.retain(|it| question.attachments.contains(&it.name));
-    let is_lost = |name: &&String| attachments.iter().all(|it| it.name != **name);
-    if let Some(name) = question.attachments.iter().find(is_lost) {
-        bail!("The last question came with {name}, which /retry cannot attach again.");
-    }
-    chat.ask_with(&question.text, attachments, false);
+pub fn until(chat: &mut Chat, command: &str) -> Result<()> {
+    let text = set_until(chat.options(), command);
+    chat.say(&text);
     Ok(())
+}
+
+/// Returns what holds from now on, in words. An empty command changes nothing.
+pub fn set_until(options: &mut Options, command: &str) -> String {
+    match command {
+        "" => {}
+        _ if command.eq_ignore_ascii_case("off") => options.until = None,
+        _ => options.until = Some(command.into()),
+    }
+    match &options.until {
+        Some(command) => format!("Your next question is done only when `{command}` passes."),
+        None => "No command has to pass. /until COMMAND sets one.".into(),
+    }
 }
 
 pub fn copy(chat: &mut Chat, _: &str) -> Result<()> {

@@ -24,6 +24,7 @@ const KEYS: &[(&str, &str)] = &[
     ("shift+tab", "Go through ask, auto and plan mode"),
     ("esc", "Stop the turn"),
     ("ctrl+c", "Stop the turn, or clear the draft"),
+    ("esc esc", "Go back to an earlier question"),
     ("ctrl+d", "Leave; a running turn goes on"),
 ];
 

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{mcp, model, permissions, questions, reports, session};
+use super::{mcp, model, permissions, questions, reports, rewind, session};
 use crate::{
+    args::Options,
     chat::{Chat, Effect, Lane, then},
     daemon::explain,
     render::diff,
@@ -18,6 +19,18 @@ pub struct SlashCommand {
     pub argument: &'static str,
     pub summary: &'static str,
     pub run: Run,
+    /// For a command `AtPrompt` that editors offer in another form.
+    editor_form: Option<InEditor>,
+}
+
+/// What a command does in an editor, which has no pickers.
+#[derive(Clone, Copy)]
+pub enum InEditor {
+    Call(SessionCall<Shown>),
+    /// Starts a turn, and returns its number.
+    Ask(SessionCall<u64>),
+    /// Changes how the next questions run, and says so.
+    Set(fn(&mut Options, &str) -> String),
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +62,12 @@ pub const COMMANDS: &[SlashCommand] = &[
     row("new", "[NAME]", "Start a new session", AtPrompt(session::new)),
     row("clear", "", "Start a new session on an empty screen", AtPrompt(session::clear)),
     row("resume", "[NAME]", "Open another session", AtPrompt(session::resume)),
-    row("retry", "", "Ask the last question again", AtPrompt(questions::retry)),
+    row("rewind", "[COUNT] [keep]", "Go back to before an earlier question", AtPrompt(rewind::at_prompt))
+        .or(InEditor::Call(|session, words| rewind::by_count(session, words).map_ok(nothing).boxed())),
+    row("retry", "", "Replace the last answer", AtPrompt(rewind::retry))
+        .or(InEditor::Ask(|session, _| session.retry().boxed())),
+    row("until", "[COMMAND|off]", "Work until this command passes", AtPrompt(questions::until))
+        .or(InEditor::Set(questions::set_until)),
     row("copy", "", "Copy the last answer", AtPrompt(questions::copy)),
     row("diff", "", "Show the latest turn's changes",
         Anywhere("Comparing", |session, _| changes(session).boxed())),
@@ -80,10 +98,23 @@ const fn row(name: Text, argument: Text, summary: Text, run: Run) -> SlashComman
         argument,
         summary,
         run,
+        editor_form: None,
     }
 }
 
 impl SlashCommand {
+    const fn or(mut self, in_editor: InEditor) -> Self {
+        self.editor_form = Some(in_editor);
+        self
+    }
+
+    pub fn in_editor(&self) -> Option<InEditor> {
+        match self.run {
+            Anywhere(_, call) => Some(InEditor::Call(call)),
+            AtPrompt(_) => self.editor_form,
+        }
+    }
+
     pub fn needs_argument(&self) -> bool {
         self.argument.starts_with(char::is_alphabetic)
     }

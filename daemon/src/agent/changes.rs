@@ -99,8 +99,8 @@ impl Agent {
         }
     }
 
-    /// The list is only for show, so a failure ends no turn.
-    async fn changed_files(
+    /// Nothing depends on the list being whole, so a failure ends no turn.
+    pub async fn changed_files(
         &self,
         sources: Vec<Source>,
         diff_bytes: usize,

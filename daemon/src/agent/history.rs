@@ -123,7 +123,7 @@ impl Agent {
         }
     }
 
-    fn save_questions(&self, conversation: &Conversation) -> Result<()> {
+    pub(super) fn save_questions(&self, conversation: &Conversation) -> Result<()> {
         let directory = self.workspace().saved_questions();
         let longest_line = self.workspace().budget().output_bytes() / 2;
         for (name, text) in conversation.saved_files() {

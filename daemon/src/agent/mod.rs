@@ -5,6 +5,7 @@ pub mod compaction;
 mod facts;
 mod history;
 pub mod idle;
+mod rewind;
 mod rules;
 mod services;
 mod session_agent;
@@ -12,6 +13,7 @@ mod setup;
 pub mod turn;
 mod workspace;
 
+pub use rewind::Direction;
 pub use services::{Services, parse_rules};
 pub use session_agent::Agent;
 pub use workspace::Workspace;

@@ -98,6 +98,13 @@ pub enum Event {
     },
     Undone(Undone),
     Redone(Undone),
+    Rewound(Rewound),
+    /// The command of `until` was run.
+    Checked(Checked),
+    /// A sub-task begins. Until it ends, each open call has this stand-in for a result, by its id.
+    Delegated(Vec<(String, String)>),
+    /// The answer as JSON that is valid for the question's schema.
+    Validated(String),
     /// The events before this one were copied from another session.
     Forked,
 }
@@ -150,6 +157,56 @@ pub struct Question {
     pub effort: Option<Effort>,
     pub no_tools: bool,
     pub allow: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Until>,
+    /// The JSON Schema that the answer must be valid for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Arc<serde_json::Value>>,
+}
+
+/// A turn's work is done only when this command passes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Until {
+    pub command: String,
+    pub attempts: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub until: Until,
+    /// Counts from 1. Zero is the run before the model begins.
+    pub attempt: u32,
+    pub passed: bool,
+    pub output: String,
+    /// For the model. Empty if it need not hear of this run.
+    pub note: String,
+}
+
+/// The prompt goes back to what it was before an earlier event.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rewound {
+    /// The first event that leaves the prompt.
+    pub from: u64,
+    pub part: Part,
+    /// For the model, unless it is empty.
+    pub note: String,
+}
+
+/// What a rewind takes out of the prompt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Turns {
+        /// The earliest of them, and its question.
+        first: u64,
+        question: Label,
+        count: u32,
+        /// Their changes that are still in place.
+        kept_files: Vec<String>,
+    },
+    /// What the running turn has done to make a command pass.
+    Attempt,
+    Subtask,
 }
 
 /// A question as people see it.

@@ -6,6 +6,7 @@ mod call;
 mod follow;
 mod presence;
 mod queries;
+mod rewind;
 mod state;
 mod tail;
 mod writer;

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     presence::{Presence, Status},
-    state::State,
+    state::{State, refold},
 };
 use crate::{
     core::{
@@ -39,12 +39,9 @@ pub struct Log {
 impl Log {
     pub(super) fn load(store: Arc<Store>, row: Row) -> Result<Self> {
         let (key, mut state) = (row.key, State::new(row));
-        loop {
-            let page = store.events_after(key, state.row.digest.last_event)?;
-            if page.is_empty() {
-                break;
-            }
-            page.iter().for_each(|record| state.apply(record));
+        store.visit(key, 0, |record| state.apply(record))?;
+        if !state.turns.rewinds.is_empty() {
+            state.conversation = refold(&store, key, &state.turns.rewinds)?;
         }
         state.unconfirmed = state.turns.queue.iter().map(|(turn, _)| *turn).collect();
         Ok(Self {

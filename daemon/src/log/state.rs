@@ -1,9 +1,16 @@
 //! What a session's events add up to.
 
+use tokio::task::block_in_place;
+
 use super::presence::{Status, Waiting};
 use crate::{
-    core::{context::Conversation, event::Record, turns::Turns},
-    store::Row,
+    core::{
+        context::Conversation,
+        error::Result,
+        event::Record,
+        turns::{Rewinds, Turns},
+    },
+    store::{Row, Store},
 };
 
 pub(super) struct State {
@@ -57,4 +64,17 @@ impl State {
             ..Status::stored(self.row.clone())
         }
     }
+}
+
+/// Folds the stored log without what these rewinds took back. Keeping a copy of the conversation
+/// for each question instead would cost memory in every session, for a rare event.
+pub(super) fn refold(store: &Store, key: i64, rewinds: &Rewinds) -> Result<Conversation> {
+    let mut conversation = Conversation::default();
+    block_in_place(|| {
+        store.visit(key, 0, |record| match rewinds.took_back(record) {
+            true => conversation.pass_over(record),
+            false => conversation.apply(record),
+        })
+    })?;
+    Ok(conversation)
 }

@@ -4,12 +4,18 @@ use std::{convert::Infallible, ops::Deref, sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{presence::now_ms, queries::Log, state::State};
+use super::{
+    presence::now_ms,
+    queries::Log,
+    state::{State, refold},
+};
 use crate::{
     core::{
-        context::notes,
+        context::{Conversation, notes},
         error::Result,
-        event::{Action, Answer, AnswerEnd, Event, Outcome, Record, Severity, ToolStatus},
+        event::{
+            Action, Answer, AnswerEnd, Event, Outcome, Part, Record, Rewound, Severity, ToolStatus,
+        },
         summary::TurnSummary,
     },
     store::{Row, Store},
@@ -53,7 +59,13 @@ impl Writer {
             },
             event,
         };
-        self.state.send_modify(|state| state.apply(&record));
+        let earlier = self.conversation_before(&record)?;
+        self.state.send_modify(|state| {
+            if let Some(earlier) = earlier {
+                state.conversation = earlier;
+            }
+            state.apply(&record);
+        });
         let status = self.state.borrow().status();
         if let Err(error) = self.store.append(self.key, &record, &status.row.digest) {
             // Memory is now ahead of the disk. The next client loads what was really stored.
@@ -63,6 +75,16 @@ impl Writer {
         }
         self.presence().show_event(&record.event, status);
         Ok(number)
+    }
+
+    /// The conversation that this record goes back to, if it is a rewind.
+    fn conversation_before(&self, record: &Record) -> Result<Option<Conversation>> {
+        if !matches!(record.event, Event::Rewound(_)) {
+            return Ok(None);
+        }
+        let mut rewinds = self.state.borrow().turns.rewinds.clone();
+        rewinds.apply(record);
+        refold(&self.store, self.key, &rewinds).map(Some)
     }
 
     pub fn notice(&self, severity: Severity, text: impl Into<String>) -> Result<()> {
@@ -101,8 +123,11 @@ impl Writer {
         let mut denied_calls = 0;
         if self.running_turn() == Some(turn) {
             self.end_partial_answer(AnswerEnd::Interrupted)?;
-            while let Some(event) = self.abandon_call() {
-                self.append(event)?;
+            self.abandon_calls()?;
+            if let Some(from) = self.subtask_since() {
+                let (part, note) = (Part::Subtask, String::new());
+                self.append(Event::Rewound(Rewound { from, part, note }))?;
+                self.abandon_calls()?;
             }
             denied_calls = self
                 .state
@@ -119,6 +144,13 @@ impl Writer {
             summary,
         };
         self.append_to(turn, ended).map(drop)
+    }
+
+    fn abandon_calls(&self) -> Result<()> {
+        while let Some(event) = self.abandon_call() {
+            self.append(event)?;
+        }
+        Ok(())
     }
 
     fn abandon_call(&self) -> Option<Event> {

@@ -37,7 +37,7 @@ pub use model::Model;
 pub use piece::Piece;
 pub use probe::Probe;
 pub use queue::Reservation;
-pub use request::Request;
+pub use request::{Demand, Request};
 pub use resolve::{Models, Offer, Origin, Unresolved};
 pub use server::Server;
 pub use stream::Stream;

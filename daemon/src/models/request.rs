@@ -1,5 +1,7 @@
 //! The body of a chat request.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::{model::Model, result_images};
@@ -24,6 +26,15 @@ pub struct Request<'a> {
     pub max_tokens: Option<u32>,
     /// The tools stay in the prompt, so the cache survives.
     pub forbid_calls: bool,
+    pub demand: Option<&'a Demand>,
+}
+
+/// What a reply is held to. It acts on sampling and leaves the prompt as it is.
+#[derive(Clone)]
+pub enum Demand {
+    Call,
+    /// Text that is JSON of this schema.
+    Json(Arc<Value>),
 }
 
 impl Model {
@@ -35,6 +46,7 @@ impl Model {
             effort: self.settings().effort,
             max_tokens: None,
             forbid_calls: false,
+            demand: None,
         }
     }
 
@@ -98,6 +110,14 @@ impl Model {
         }
         if request.forbid_calls && !tools.is_empty() {
             body["tool_choice"] = "none".into();
+        }
+        match request.demand {
+            Some(Demand::Call) => body["tool_choice"] = "required".into(),
+            Some(Demand::Json(schema)) => {
+                let schema = json!({"name": "reply", "schema": schema});
+                body["response_format"] = json!({"type": "json_schema", "json_schema": schema});
+            }
+            None => {}
         }
         body
     }

@@ -93,6 +93,7 @@ async fn serve(services: Arc<Services>, socket: Socket, detached: bool) -> Resul
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let sessions = Sessions::new(services.clone());
+    sessions.remove_ephemeral().await;
     let gateway = Gateway::new(services.models.clone());
     if let Some(error) = gateway.refresh().await.error {
         tracing::warn!(error, "the gateway is off");
@@ -128,6 +129,7 @@ async fn serve(services: Arc<Services>, socket: Socket, detached: bool) -> Resul
     tracing::info!("stopping");
     service_manager::stopping();
     sessions.shutdown().await;
+    sessions.remove_ephemeral().await;
     // Before the socket goes, so that whoever waits for the stop finds the caches saved.
     services.models.shutdown().await;
     closing.cancel();

@@ -12,7 +12,7 @@ use crate::{
     core::{choice::Choice, error::Error},
     files::path::repository,
     models::Unresolved,
-    store::Row,
+    store::{Purpose, Row},
 };
 
 pub struct Opening {
@@ -23,6 +23,8 @@ pub struct Opening {
     /// Use this choice whenever no setting names a model.
     pub remember: bool,
     pub mcp: BTreeMap<String, McpServer>,
+    /// `None` if a person opens it.
+    pub purpose: Option<Purpose>,
 }
 
 impl Sessions {
@@ -31,6 +33,9 @@ impl Sessions {
         self: &Arc<Self>,
         opening: Opening,
     ) -> Result<(Arc<Session>, Settings), Unresolved> {
+        if opening.purpose == Some(Purpose::Ephemeral) && opening.name.is_some() {
+            return Err(Error::Invalid("an ephemeral session has no name".into()).into());
+        }
         let existing = opening.name.as_deref().map(|name| self.open(name));
         let session = match existing {
             Some(Ok(session)) => session,
@@ -38,6 +43,7 @@ impl Sessions {
             Some(Err(error)) => return Err(error.into()),
         };
         let elsewhere = check_directory(&session.log().status().row, &opening.directory)?;
+        self.note_purpose(&session, &opening)?;
         session.workspace().add_mcp_servers(opening.mcp);
         session
             .choose(&opening.environment, &opening.choice)
@@ -49,6 +55,19 @@ impl Sessions {
             .new_warnings(settings.warnings.iter().cloned());
         settings.warnings.extend(elsewhere);
         Ok((session, settings))
+    }
+
+    /// A one-off that a person opens is theirs from then on.
+    fn note_purpose(&self, session: &Session, opening: &Opening) -> Result<(), Error> {
+        let (store, key) = (&self.services.store, session.log().status().row.key);
+        let changes = match opening.purpose {
+            Some(_) => opening.name.is_none(),
+            None => store.purpose(key)? == Some(Purpose::OneOff),
+        };
+        match changes {
+            true => store.set_purpose(key, opening.purpose),
+            false => Ok(()),
+        }
     }
 
     async fn create_for(self: &Arc<Self>, opening: &Opening) -> Result<Arc<Session>, Unresolved> {

@@ -14,7 +14,7 @@ use crate::{
         event::{Event, Outcome},
     },
     log::{Status, now_ms},
-    store::{Found, Row},
+    store::{Found, Purpose, Row},
 };
 
 const MAX_NAME_CHARS: usize = 100;
@@ -150,11 +150,17 @@ impl Sessions {
     pub fn list(
         &self,
         directory: Option<&Path>,
+        one_offs_last: bool,
     ) -> Result<impl Iterator<Item = Arc<Status>> + use<'_>> {
         let directory =
             directory.map(|path| fs::canonicalize(path).unwrap_or_else(|_| path.into()));
         let directory = directory.as_deref().map(Path::to_string_lossy);
-        let rows = self.services.store.sessions(directory.as_deref())?;
+        let mut rows = self.services.store.sessions(directory.as_deref())?;
+        let purposes = self.services.store.purposes()?;
+        rows.retain(|row| purposes.get(&row.key) != Some(&Purpose::Ephemeral));
+        if one_offs_last {
+            rows.sort_by_key(|row| purposes.contains_key(&row.key) && row.name == row.id);
+        }
         let statuses = rows.into_iter().map(|row| self.status(row));
         Ok(statuses.filter(|it| !it.row.is_blank() || !it.clients.is_empty()))
     }
@@ -165,7 +171,9 @@ impl Sessions {
                 "search for 1 to {MAX_SEARCH_BYTES} bytes of text"
             )));
         }
-        self.services.store.search(text)
+        let mut found = self.services.store.search(text)?;
+        found.retain(|it| !self.is_ephemeral(it.session.key));
+        Ok(found)
     }
 
     /// How many are in memory, and how many of those are busy.
@@ -232,13 +240,17 @@ impl Sessions {
     }
 
     /// Handles are cloned only under the lock, so nobody can be about to use the last one.
-    fn unload(&self, key: i64) {
+    fn unload(self: &Arc<Self>, key: i64) {
+        let is_ephemeral = self.is_ephemeral(key);
         let mut loaded = self.loaded.lock();
         let unused = |it: &Loaded| Arc::strong_count(&it.session) == 1;
         if loaded.get(&key).is_some_and(unused)
             && let Some(Loaded { session, .. }) = loaded.remove(&key)
         {
             session.log().close(Error::stopping());
+            if is_ephemeral {
+                self.discard(session.log().id().into());
+            }
         }
     }
 }

@@ -4,21 +4,13 @@ use std::sync::Arc;
 
 use super::{handle::Session, task::Stoppable};
 use crate::{
-    agent::Agent,
+    agent::{Agent, Direction},
     config::Environment,
     core::{
-        clip::some_names,
-        context::notes,
         error::{Error, Result},
-        event::{Event, Undone},
+        event::Undone,
     },
 };
-
-#[derive(Clone, Copy, PartialEq)]
-enum Direction {
-    Undo,
-    Redo,
-}
 
 impl Session {
     pub async fn undo(&self, environment: &Environment) -> Result<Undone> {
@@ -68,34 +60,12 @@ async fn reverse(
 ) -> Result<Undone> {
     let log = agent.log();
     agent.record_changes(&environment).await?;
-    let (verb, step) = match direction {
-        Direction::Undo => ("undo", log.step_to_undo()),
-        Direction::Redo => ("redo", log.step_to_redo()),
+    let step = match direction {
+        Direction::Undo => log.step_to_undo(),
+        Direction::Redo => log.step_to_redo(),
     };
-    let step = step.ok_or_else(|| Error::Blocked(format!("there is nothing to {verb}")))?;
-    let reversed = agent
-        .workspace()
-        .checkpoints()
-        .reverse(step, &environment)
-        .await;
-    let mut undone = reversed.map_err(|error| {
-        Error::Blocked(format!(
-            "cannot {verb}: {error:#}. No file is half written: {verb} again to finish"
-        ))
-    })?;
-    let files = some_names(&[&undone.restored[..], &undone.deleted].concat());
-    let event = match direction {
-        Direction::Undo => {
-            undone.note = notes::undone(&files);
-            Event::Undone(undone.clone())
-        }
-        Direction::Redo => {
-            undone.note = notes::redone(&files);
-            // What undo could not reach is in place anyway.
-            undone.notes.clear();
-            Event::Redone(undone.clone())
-        }
-    };
-    log.append_to(0, event)?;
-    Ok(undone)
+    let nothing = || Error::Blocked(format!("there is nothing to {}", direction.verb()));
+    agent
+        .reverse(step.ok_or_else(nothing)?, direction, &environment)
+        .await
 }

@@ -72,6 +72,25 @@ impl Store {
         })
     }
 
+    pub fn event(&self, session: i64, number: u64) -> Result<Event> {
+        self.read(|db| {
+            db.prepare_cached("SELECT body FROM events WHERE session = ?1 AND number = ?2")?
+                .query_row(params![session, number], |row| from_json(row, 0))
+        })
+    }
+
+    /// Visits each event after a number, with one page in memory at a time.
+    pub fn visit(&self, session: i64, mut after: u64, mut each: impl FnMut(&Record)) -> Result<()> {
+        loop {
+            let page = self.events_after(session, after)?;
+            page.iter().for_each(&mut each);
+            match page.last() {
+                Some(last) => after = last.number,
+                None => return Ok(()),
+            }
+        }
+    }
+
     /// Returns false rather than wait for another write, which would hold up the answer's tokens.
     pub fn try_save_partial(&self, session: i64, partial: &Partial) -> Result<bool> {
         if self.is_writing() {

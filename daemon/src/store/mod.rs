@@ -3,6 +3,7 @@
 mod database;
 mod events;
 mod memos;
+mod purposes;
 mod removal;
 mod reserve;
 mod sessions;
@@ -10,4 +11,5 @@ mod sessions;
 pub use database::Store;
 pub use events::{Found, Partial};
 pub use memos::Memo;
+pub use purposes::Purpose;
 pub use sessions::{Digest, Row};

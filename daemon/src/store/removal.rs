@@ -20,6 +20,8 @@ impl Store {
             let db = db.unchecked_transaction()?;
             db.execute("DELETE FROM sessions WHERE key = ?1", [key])?;
             db.execute("DELETE FROM partials WHERE session = ?1", [key])?;
+            let purpose = "DELETE FROM memos WHERE kind = 'purpose' AND subject = ?1";
+            db.execute(purpose, [key.to_string()])?;
             db.execute("REPLACE INTO memos VALUES ('removed', ?1, 'null')", [key])?;
             db.commit()
         };

@@ -37,7 +37,7 @@ pub struct Scope {
     pub allow: Vec<Rule>,
     pub sandbox: config::Sandbox,
     pub mcp: BTreeMap<String, McpServer>,
-    /// The built-in tools on offer; all of them if unset.
+    /// The built-in tools on offer; all but `task` if unset.
     pub builtin: Option<Vec<String>>,
     /// The user's settings file.
     pub config_file: PathBuf,

@@ -25,7 +25,7 @@ use self::{
 };
 pub use self::{
     action::{Action, Output},
-    builtin::{other_names, parse_rule},
+    builtin::{TASK, other_names, parse_rule},
     context::{Request, Scope},
     mcp::{Health, mcp_prefix, mcp_server_of},
     permissions::{policy::Approval, rule::Rule},

@@ -73,6 +73,11 @@ impl Seen {
         }
     }
 
+    pub fn forget(&self, path: &Path) {
+        // There is no record of a file that the model has not seen.
+        _ = fs::remove_file(self.file(path));
+    }
+
     pub fn copy_to(&self, other: &Self) -> io::Result<()> {
         for file in path::entries(&self.0) {
             path::create_private(&other.0)?;

@@ -209,6 +209,15 @@ impl Toolbox {
         block_in_place(|| (self.session.seen).record(&path::real(file), content, ALL_LINES));
     }
 
+    /// For when what the model saw of these files has left the prompt.
+    pub fn forget_seen(&self, files: impl IntoIterator<Item = PathBuf>) {
+        block_in_place(|| {
+            files
+                .into_iter()
+                .for_each(|it| self.session.seen.forget(&it));
+        });
+    }
+
     /// After a compaction, nested `AGENTS.md` files must be told again.
     pub fn forget_instructions(&self) {
         self.instructed.lock().clear();

@@ -69,7 +69,11 @@ async fn sessions_are_listed_latest_first_and_by_directory() {
 
     let list = async |directory: &str, limit| {
         let directory = directory.into();
-        let request = v1::ListSessionsRequest { directory, limit };
+        let request = v1::ListSessionsRequest {
+            directory,
+            limit,
+            one_offs_last: false,
+        };
         let listed = first.rpc().list_sessions(request).await.unwrap();
         let sessions = listed.into_inner().sessions.into_iter();
         sessions.map(|session| session.name).collect::<Vec<_>>()

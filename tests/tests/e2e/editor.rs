@@ -304,3 +304,29 @@ async fn an_editor_selects_the_mode_and_the_model() {
     let loaded = editor.call("session/load", load).await;
     assert_eq!(loaded["configOptions"][1]["currentValue"], "other:8b");
 }
+
+#[tokio::test]
+async fn an_editor_can_retry_rewind_and_work_until_a_command_passes() {
+    let fx = Fixture::new();
+    fx.server.expect_conversations();
+    fx.server.script(["First.", "Second.", "Third."].map(text));
+    let mut editor = Editor::open(&fx, json!([])).await;
+
+    for line in [
+        "Old question",
+        "/retry",
+        "/rewind",
+        "/until true",
+        "New question",
+    ] {
+        editor.prompt(line).await;
+        assert_eq!(editor.result().await["stopReason"], "end_turn", "{line}");
+    }
+
+    for part in ["Second.", "Went back 1 turn", "`true` passes in attempt 1"] {
+        assert_contains!(editor.updates, part);
+    }
+    let requests = fx.server.requests();
+    assert_eq!(requests[1].body, requests[0].body);
+    assert_lacks!(requests[2].body, "Old question");
+}

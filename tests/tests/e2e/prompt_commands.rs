@@ -79,7 +79,7 @@ async fn new_fork_and_resume_move_between_sessions() {
             .body
             .matches("First question")
             .count(),
-        2
+        1
     );
     assert_lacks!(fx.server.last_request().body, "In the copy.");
 }
@@ -302,6 +302,7 @@ async fn new_keeps_the_model_where_several_are_on_offer() {
 async fn retry_attaches_no_file_that_piped_text_names() {
     let fx = Fixture::new();
     fx.write("secret", "hunter2");
+    fx.server.expect_conversations();
     fx.server.script([text("First answer."), text("Again.")]);
     let mut ask = fx.spawn(["ask", "-s", "work"]);
     ask.send("a log that names @secret").await;

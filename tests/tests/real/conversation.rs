@@ -98,3 +98,32 @@ async fn the_system_prompt_and_tools_stay_under_700_tokens() {
     println!("{count} tokens");
     assert!(count < 700, "{count} tokens");
 }
+
+#[tokio::test]
+async fn llama_server_keeps_its_cache_under_a_schema_and_through_a_rewind() {
+    let server = LlamaServer::start();
+    let fx = server.fixture();
+    fx.configure("tools: [read]\nsampling: {temperature: 0, max_tokens: 200}");
+    fx.write("schema.json", json!({"enum": ["yes", "no"]}).to_string());
+    let session = fx.session("s").await;
+
+    let ask = ["ask", "-s", "s", "--schema", "schema.json", "Say hello."];
+    let answer = fx.mm(ask).await.success().json();
+
+    assert!(answer == "yes" || answer == "no", "{answer}");
+    let log = session.log().await;
+    let usages = Vec::from_iter(log.answers().iter().map(|it| it.usage.unwrap()));
+    let (free, constrained) = (usages[0], usages[usages.len() - 1]);
+    assert!(
+        constrained.cached_tokens >= free.prompt_tokens,
+        "{usages:?}"
+    );
+
+    fx.configure(BRIEF);
+    session.turn("Name a colour.").await;
+    fx.mm(["rewind", "s"]).await.success();
+    let usage = session.turn("Name a fruit.").await.answers()[0]
+        .usage
+        .unwrap();
+    assert!(usage.prompt_tokens.unwrap() - usage.cached_tokens.unwrap() <= SHORT_READ);
+}

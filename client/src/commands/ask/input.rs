@@ -1,16 +1,22 @@
 //! The question: the arguments, with files and piped input attached.
 
 use std::{
+    fs::File,
     io::{self, IsTerminal},
-    path::{self, PathBuf},
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
-use mm_proto::v1::{Attachment, attachment::Content};
+use anyhow::{Context, Result, bail, ensure};
+use mm_proto::v1::{Attachment, SessionPurpose, attachment::Content};
 use tokio::{task::spawn_blocking, time::timeout};
 
-use crate::{args::Ask, attach, exit::UsageError, output::note};
+use crate::{
+    args::{Args, Ask},
+    attach,
+    exit::UsageError,
+    output::note,
+};
 
 /// Some programs start us with a pipe that they never write to or close.
 const QUIET_WAIT: Duration = Duration::from_secs(3);
@@ -36,6 +42,33 @@ pub async fn question(ask: &Ask) -> Result<(String, Vec<Attachment>)> {
         ));
     }
     Ok((text, attachments))
+}
+
+/// The text of the file that `--schema` names.
+pub fn schema(path: &Path) -> Result<String> {
+    let read = || {
+        let text = String::from_utf8(attach::read(File::open(path)?)?)?;
+        ensure!(!text.is_empty(), "it is empty");
+        Ok(text)
+    };
+    let text = read().with_context(|| format!("cannot use the schema {}", path.display()));
+    Ok(text.map_err(usage)?)
+}
+
+/// What the session is for, should it be a new one.
+pub fn purpose(args: &Args, ask: &Ask) -> Result<SessionPurpose> {
+    if ask.ephemeral && (args.options.session.is_some() || args.options.latest) {
+        bail!(UsageError(
+            "--ephemeral saves no session, so it cannot go with --session or --continue".into()
+        ));
+    }
+    Ok(
+        match io::stdin().is_terminal() && io::stdout().is_terminal() {
+            _ if ask.ephemeral => SessionPurpose::Ephemeral,
+            true => SessionPurpose::Unspecified,
+            false => SessionPurpose::OneOff,
+        },
+    )
 }
 
 /// Renames the leading attachments, which are `files`, so that the session's tools find them.

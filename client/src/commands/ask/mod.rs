@@ -72,8 +72,11 @@ pub async fn run(args: &Args, ask: &Ask) -> Result<Exit> {
 async fn ask_and_follow(args: &Args, ask: &Ask, produced: &mut SessionOutput) -> Result<Verdict> {
     let deadline = ask.timeout.and_then(|it| Instant::now().checked_add(it));
     let prepare = async {
+        let purpose = input::purpose(args, ask)?;
+        let schema = ask.schema.as_deref().map(input::schema).transpose()?;
         let question = input::question(ask).await?;
-        let daemon = Daemon::connect(args).await?;
+        let mut daemon = Daemon::connect(args).await?;
+        (daemon.options.purpose, daemon.options.schema) = (purpose, schema);
         anyhow::Ok((question, open_from_flags(&daemon).await?, daemon))
     };
     let ((text, mut attachments), opened, daemon) = tokio::select! {
@@ -84,8 +87,8 @@ async fn ask_and_follow(args: &Args, ask: &Ask, produced: &mut SessionOutput) ->
     if !daemon.is_remote() {
         input::locate(&ask.files, &mut attachments, &session.directory)?;
     }
-    produced.session = Some(session.name.clone());
-    let view = View::open(args.json, &session, &opened.warnings)?;
+    produced.session = (!ask.ephemeral).then(|| session.name.clone());
+    let view = View::open(args.json, ask.schema.is_some(), &session, &opened.warnings)?;
     let prompt = ApprovalPrompt::on_terminal().filter(|_| !args.json);
     let interrupts = signal(SignalKind::interrupt())?;
     let mut handle = SessionHandle::new(&daemon, &session.id);
@@ -116,7 +119,12 @@ async fn ask_and_follow(args: &Args, ask: &Ask, produced: &mut SessionOutput) ->
     };
     let verdict = turn.follow(interrupts, deadline).await;
     produced.final_message.clone_from(&turn.view.final_message);
-    turn.view.close()?;
+    let closed = turn.view.close();
+    if ask.ephemeral {
+        // The daemon removes it once this client has gone. Asking first has it done by the exit.
+        let _ = turn.client.handle.delete().await;
+    }
+    closed?;
     verdict
 }
 

@@ -18,14 +18,21 @@ pub struct View {
     printer: Option<Printer>,
     /// A pipe gets the final message only, and which one that is shows when it ends.
     piped: bool,
+    /// Only an answer that is valid for the schema counts as the final message.
+    has_schema: bool,
     pub progress: Progress,
     /// What the model said last, if it meant to do no more.
     pub final_message: String,
 }
 
 impl View {
-    pub fn open(json: bool, session: &Session, warnings: &[String]) -> Result<Self> {
-        let piped = !io::stdout().is_terminal();
+    pub fn open(
+        json: bool,
+        has_schema: bool,
+        session: &Session,
+        warnings: &[String],
+    ) -> Result<Self> {
+        let piped = has_schema || !io::stdout().is_terminal();
         let printer = match (json, piped) {
             (true, _) => None,
             (false, true) => Some(Printer::new(Output::stderr())),
@@ -38,6 +45,7 @@ impl View {
         Ok(Self {
             printer,
             piped,
+            has_schema,
             progress: Progress::new(),
             final_message: String::new(),
         })
@@ -51,8 +59,13 @@ impl View {
                 (None, None) => Ok(()),
             };
         }
-        if let Some((_, Kind::Answer(answer))) = item.event() {
-            self.final_message = if is_final(answer) { &*answer.text } else { "" }.into();
+        match item.event().map(|(_, kind)| kind) {
+            Some(Kind::Answer(answer)) if is_final(answer) && !self.has_schema => {
+                self.final_message.clone_from(&answer.text);
+            }
+            Some(Kind::Answer(_) | Kind::Rewound(_)) => self.final_message.clear(),
+            Some(Kind::Validated(it)) => self.final_message = json::escape_controls(&it.json),
+            _ => {}
         }
         let Some(printer) = &mut self.printer else {
             return json::item(item).iter().try_for_each(output::json);
@@ -98,7 +111,10 @@ impl View {
         self.progress.erase()?;
         printer.finish()?;
         match self.final_message.trim_matches('\n') {
-            text if self.piped && !text.is_empty() => output::line(text),
+            "" => Ok(()),
+            // The terminal filter could change a string, and with it the JSON's validity.
+            json if self.has_schema => output::exact(json.replace('\r', "") + "\n"),
+            text if self.piped => output::line(text),
             _ => Ok(()),
         }
     }

@@ -25,7 +25,7 @@ use crate::{
     },
     log::{ActivityKind, Writer},
     models::{Model, Reservation},
-    tools::{Action, Approval, Output, Request, Scope},
+    tools::{Action, Approval, Output, Request, Scope, TASK},
 };
 
 const CANNOT_APPROVE: &str = "it needs approval, and the client that asked cannot give any";
@@ -40,6 +40,13 @@ pub(super) struct Actions<'a> {
     can_approve: bool,
     calls: u32,
     loops: Loops,
+}
+
+/// A call of `task` that has started, and gets its result once the sub-task is done.
+pub(super) struct Subtask {
+    pub action: event::Action,
+    /// What the model is told as it begins.
+    pub opening: String,
 }
 
 /// One call on its way from the model to its result.
@@ -68,17 +75,23 @@ impl<'a> Actions<'a> {
         }
     }
 
-    /// Gives up the reservation where others should not have to wait.
+    pub fn forget_loops(&mut self) {
+        self.loops = Loops::default();
+    }
+
+    /// Gives up the reservation where others should not have to wait. Stops at a sub-task, and
+    /// returns it with the calls after it.
     pub async fn run(
         &mut self,
         calls: Vec<Gathered>,
         model: &Model,
         reservation: &mut Option<Reservation>,
-    ) -> Result<(), End> {
+    ) -> Result<Option<(Subtask, Vec<Gathered>)>, End> {
         let log = self.agent.log();
         let limit = model.settings().max_commands;
         let mut looping = Looping::No;
-        for gathered in calls {
+        let mut calls = calls.into_iter();
+        while let Some(gathered) = calls.next() {
             if self.calls == limit {
                 let message = format!("stopped after {limit} tool calls, which is `max_commands`");
                 return Err(End::new(Outcome::Limit, message));
@@ -90,8 +103,15 @@ impl<'a> Actions<'a> {
                 reservation,
                 shown: event::Action::of(&gathered.call),
             };
-            let (status, content) = attempt.run(&gathered).await?;
+            let (mut status, mut content) = attempt.run(&gathered).await?;
             let action = attempt.shown;
+            if action.tool == TASK && status == ToolStatus::Ok {
+                if log.subtask_since().is_none() {
+                    let opening = content.text;
+                    return Ok(Some((Subtask { action, opening }, calls.collect())));
+                }
+                (status, content) = (ToolStatus::Failed, notes::NESTED_SUBTASK.to_owned().into());
+            }
             looping = self.loops.step(&gathered.call, &content.text);
             log.append(Event::ToolFinished {
                 action,
@@ -112,7 +132,7 @@ impl<'a> Actions<'a> {
                 return Err(End::new(Outcome::Limit, message));
             }
         }
-        Ok(())
+        Ok(None)
     }
 }
 
@@ -277,7 +297,7 @@ impl<'a> Attempt<'a> {
             ..scope.clone()
         };
         let mut running = pin!(agent.workspace().toolbox().run(action, scope, &show));
-        let mut hold = pin!(sleep(self.worth_of_cache()));
+        let mut hold = pin!(sleep(worth_of_cache(log)));
         let mut output = loop {
             tokio::select! {
                 output = &mut running => break output,
@@ -303,20 +323,15 @@ impl<'a> Attempt<'a> {
         Ok(output)
     }
 
-    /// How long others are kept waiting for a tool: about as long as reading the prompt again takes.
-    fn worth_of_cache(&self) -> Duration {
-        let log = self.log();
-        let seconds = log
-            .gauge()
-            .read_speed()
-            .map(|speed| f64::from(log.tokens()) / speed);
-        let reading = Duration::try_from_secs_f64(seconds.unwrap_or(0.0));
-        reading
-            .unwrap_or_default()
-            .clamp(SHORTEST_HOLD, LONGEST_HOLD)
-    }
-
     fn log(&self) -> &'a Writer {
         self.actions.agent.log()
     }
+}
+
+/// How long others are kept waiting for a tool: about as long as reading the prompt again takes.
+pub(super) fn worth_of_cache(log: &Writer) -> Duration {
+    let speed = log.gauge().read_speed();
+    let seconds = speed.map_or(0.0, |speed| f64::from(log.tokens()) / speed);
+    let reading = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+    reading.clamp(SHORTEST_HOLD, LONGEST_HOLD)
 }

@@ -9,14 +9,14 @@ use super::{
 use crate::{
     agent::session_agent::Agent,
     core::{
-        calls::{Gathered, Preview, Reader, Repetition, Shown, Stall},
+        calls::{self, Gathered, Preview, Reader, Repetition, Shown, Stall},
         chat::ToolSpec,
         context::{Budget, Conversation},
         error::Error,
-        event::{Answer, AnswerEnd, Question, Severity},
+        event::{Answer, AnswerEnd, Question, Severity, ToolStyle},
     },
     log::{ActivityKind, Log},
-    models::{Failure, Lease, Piece, Request},
+    models::{Demand, Failure, Lease, Piece, Request},
 };
 
 pub(super) enum Heard {
@@ -33,6 +33,8 @@ pub(super) struct Listener<'a> {
     agent: &'a Agent,
     question: &'a Question,
     reached: bool,
+    /// Holds for the next reply.
+    pub demand: Option<Demand>,
 }
 
 pub(super) fn callable_tools(log: &Log, question: &Question) -> Arc<[ToolSpec]> {
@@ -51,6 +53,7 @@ impl<'a> Listener<'a> {
             agent,
             question,
             reached: false,
+            demand: None,
         }
     }
 
@@ -66,8 +69,10 @@ impl<'a> Listener<'a> {
         wait: &mut ServerWait<'_>,
     ) -> Result<Result<Heard, Failure>, Error> {
         let prompt = conversation.prompt();
+        let demand = self.demand_for(lease);
         let request = Request {
-            forbid_calls: self.question.no_tools,
+            forbid_calls: self.question.no_tools || self.wants_json(),
+            demand: demand.as_ref(),
             ..lease.request(&prompt)
         };
         let log = self.agent.log();
@@ -84,6 +89,24 @@ impl<'a> Listener<'a> {
         Ok(heard)
     }
 
+    /// A server cannot require a call that it does not parse, so there a schema describes one.
+    fn demand_for(&self, lease: &Lease) -> Option<Demand> {
+        let Some(Demand::Call) = self.demand else {
+            return self.demand.clone();
+        };
+        let log = self.agent.log();
+        let tools = Some(callable_tools(log, self.question)).filter(|it| !it.is_empty())?;
+        if log.setup()?.style == ToolStyle::Native && !lease.probe().drops_calls {
+            return Some(Demand::Call);
+        }
+        let is_read = lease.settings().recover_calls;
+        is_read.then(|| Demand::Json(calls::call_schema(&tools).into()))
+    }
+
+    fn wants_json(&self) -> bool {
+        matches!(self.demand, Some(Demand::Json(_)))
+    }
+
     async fn hear(
         &mut self,
         lease: &Lease,
@@ -94,7 +117,7 @@ impl<'a> Listener<'a> {
         let (log, presence) = (self.agent.log(), self.agent.log().presence());
         let mut reader = Reader::new(
             callable_tools(log, self.question),
-            lease.settings().recover_calls,
+            lease.settings().recover_calls && !self.wants_json(),
         );
         let mut preview = Preview::new(callable_tools(log, self.question));
         let sent = Instant::now();

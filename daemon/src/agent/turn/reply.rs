@@ -20,7 +20,7 @@ use crate::{
         error::Result,
         event::{AnswerEnd, Event, Outcome, Question, Setup, Severity, ToolStyle},
     },
-    models::{Failure, Lease, Model, Priority, Reservation},
+    models::{Demand, Failure, Lease, Model, Priority, Reservation},
 };
 
 /// The model's side of one turn.
@@ -64,6 +64,15 @@ impl<'a> Replies<'a> {
             prompted: false,
             crowded: false,
         }
+    }
+
+    /// Holds the next reply to this, where the server can.
+    pub fn demand(&mut self, demand: Option<Demand>) {
+        self.listener.demand = demand;
+    }
+
+    pub fn forget_nudge(&mut self) {
+        self.nudged = false;
     }
 
     /// The next reply's calls, or `None` if it was no reply and the model has been nudged.
@@ -196,6 +205,8 @@ impl<'a> Replies<'a> {
         self.crowded = matches!(&heard, Heard::Answer(answer, _) if answer.filled_window());
         let (problem, note) = match heard {
             Heard::Runaway(problem) => {
+                // A server that requires a call lets no reply end without one.
+                self.demand(None);
                 log.end_partial_answer(AnswerEnd::Discarded)?;
                 (problem, notes::runaway_reply())
             }
@@ -235,6 +246,7 @@ impl<'a> Replies<'a> {
                 (problem, notes::empty_reply(&tools))
             }
             Heard::Answer(answer, calls) => {
+                self.demand(None);
                 let cut = answer.end == AnswerEnd::Cut && calls.is_empty();
                 for (file, content) in log.conversation().new_files() {
                     self.agent.workspace().toolbox().note_seen(file, content);
@@ -290,6 +302,10 @@ impl<'a> Replies<'a> {
             Failure::Overflow { .. } | Failure::PoolFull(_) if first(&mut retried.overflow) => {
                 retried.too_large = self.learn_window(&failure)?.zip(Some(explained));
                 "the prompt did not fit the server's window".into()
+            }
+            Failure::Refused { .. } | Failure::NoTools(_) if self.listener.demand.is_some() => {
+                self.demand(None);
+                format!("the server would not constrain the reply ({explained}); asking without")
             }
             Failure::NoTools(_) if style == Some(ToolStyle::Native) => {
                 let (setup, _) = self

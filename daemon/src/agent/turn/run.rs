@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{actions::Actions, end::End, notify, reply::Replies, server_wait::ServerWait};
+use super::{end::End, notify, schema, server_wait::ServerWait, steps::Steps, until};
 use crate::{
     agent::session_agent::Agent,
     config::{Environment, Settings},
     core::{
+        choice::Mode,
         context::notes,
         error::{Error, Result},
         event::{Asked, Event, Outcome, Question, Severity},
@@ -40,22 +41,14 @@ pub async fn run(
 
     let conversing = async {
         let model = begin(agent, &settings, number, question).await?;
-        let mut replies = Replies::new(agent, model, question);
-        let mut actions = Actions::new(agent, question, asker.can_approve);
-        loop {
-            if let Some(news) = log.mode_news() {
-                log.append(news)?;
-            }
-            take_steering(log, number, &settings)?;
-            match replies.next().await? {
-                None => {}
-                Some(calls) if calls.is_empty() => return Ok(()),
-                Some(calls) => {
-                    actions
-                        .run(calls, &replies.model, &mut replies.reservation)
-                        .await?;
-                }
-            }
+        let mut steps = Steps::new(agent, model, (number, question), asker.can_approve);
+        match &question.until {
+            Some(until) => until::work(&mut steps, until).await?,
+            None => steps.work().await?,
+        }
+        match &question.schema {
+            Some(schema) => schema::enforce(&mut steps, schema).await,
+            None => Ok(()),
         }
     };
     // Dropping `conversing` closes the connection and ends the running tool.
@@ -91,7 +84,17 @@ async fn begin(
 ) -> Result<Model, End> {
     let (workspace, log) = (agent.workspace(), agent.log());
     let (facts, warnings) = workspace.facts(settings);
-    let (preface, facts) = log.conversation().preface(facts, workspace.budget());
+    let (mut preface, facts) = log.conversation().preface(facts, workspace.budget());
+    let until = question
+        .until
+        .as_ref()
+        .filter(|_| settings.mode != Mode::Plan);
+    let until = until.map(|it| notes::until(&it.command));
+    let schema = question
+        .schema
+        .as_ref()
+        .map(|it| notes::schema(&it.to_string()));
+    preface.extend(until.into_iter().chain(schema).map(|note| note + "\n\n"));
     let asked = Asked {
         queued: number,
         label: question.label.clone(),
@@ -112,20 +115,4 @@ async fn begin(
             Err(unresolved) => return Err(Error::from(unresolved).into()),
         }
     }
-}
-
-/// Lets in the questions that were asked to steer this turn.
-fn take_steering(log: &Writer, turn: u64, settings: &Settings) -> Result<()> {
-    for (queued, question) in log.queue() {
-        if question.steers == Some(turn) {
-            log.append(Event::Asked(Asked {
-                queued,
-                label: question.label.clone(),
-                mode: log.running_mode().unwrap_or(settings.mode),
-                preface: notes::STEERING.into(),
-                facts: None,
-            }))?;
-        }
-    }
-    Ok(())
 }

@@ -13,6 +13,7 @@ use crate::{
         think::Effort,
     },
     session::Attachment,
+    store::Purpose,
 };
 
 const MAX_NAME_CHARS: usize = 64;
@@ -107,6 +108,14 @@ pub fn attachment(attachment: pb::Attachment) -> (String, Attachment) {
         },
     };
     (attachment.name, content)
+}
+
+pub fn purpose(purpose: pb::SessionPurpose) -> Option<Purpose> {
+    match purpose {
+        pb::SessionPurpose::Unspecified => None,
+        pb::SessionPurpose::OneOff => Some(Purpose::OneOff),
+        pb::SessionPurpose::Ephemeral => Some(Purpose::Ephemeral),
+    }
 }
 
 pub fn verdict(request: pb::ApproveRequest) -> Result<Verdict> {

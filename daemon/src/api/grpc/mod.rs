@@ -1,5 +1,6 @@
 //! The gRPC face. Protobuf types stay inside this module.
 
+mod ask;
 mod changes;
 mod engine;
 mod inbound;

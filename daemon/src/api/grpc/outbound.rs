@@ -13,8 +13,8 @@ use crate::{
     core::{
         choice::Mode,
         event::{
-            Action, Answer, AnswerEnd, Compacted, Decision, Event, Label, Outcome, Record, Rewrite,
-            Severity, ToolStatus, Undone,
+            Action, Answer, AnswerEnd, Compacted, Decision, Event, Label, Outcome, Part, Record,
+            Rewound, Rewrite, Severity, ToolStatus, Undone,
         },
     },
     log::{Activity, ActivityKind, Item, Status},
@@ -153,6 +153,29 @@ pub fn undone(undone: Undone) -> pb::Undone {
     }
 }
 
+pub fn rewound(rewound: Rewound) -> pb::Rewound {
+    let of = |part: pb::RewoundPart| pb::Rewound {
+        part: part.into(),
+        from_event: rewound.from,
+        ..Default::default()
+    };
+    match rewound.part {
+        Part::Turns {
+            question: label,
+            count,
+            kept_files,
+            ..
+        } => pb::Rewound {
+            question: Some(question(label)),
+            turns: count,
+            kept_files,
+            ..of(pb::RewoundPart::Turns)
+        },
+        Part::Attempt => of(pb::RewoundPart::Attempt),
+        Part::Subtask => of(pb::RewoundPart::Subtask),
+    }
+}
+
 fn event(record: Record) -> pb::Event {
     pb::Event {
         number: record.number,
@@ -169,6 +192,7 @@ fn kind(event: Event) -> Option<Kind> {
         | Event::Nudged(_)
         | Event::ModeTold { .. }
         | Event::Revoked(_)
+        | Event::Delegated(_)
         | Event::ImagesLeftOut(_)
         | Event::Saved(_)
         | Event::Changed { .. }
@@ -262,10 +286,19 @@ fn kind(event: Event) -> Option<Kind> {
         }),
         Event::Undone(undo) => Kind::Undone(undone(undo)),
         Event::Redone(redo) => Kind::Redone(undone(redo)),
+        Event::Rewound(rewind) => Kind::Rewound(rewound(rewind)),
+        Event::Checked(checked) => Kind::Checked(pb::Checked {
+            command: checked.until.command,
+            passed: checked.passed,
+            output: checked.output,
+            attempt: checked.attempt,
+            attempts: checked.until.attempts,
+        }),
+        Event::Validated(json) => Kind::Validated(pb::Validated { json }),
     })
 }
 
-fn question(label: Label) -> pb::Question {
+pub fn question(label: Label) -> pb::Question {
     pb::Question {
         asker: label.asker,
         text: label.text,

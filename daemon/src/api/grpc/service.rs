@@ -10,29 +10,28 @@ use mm_proto::v1::{
     agent_service_server::AgentService,
     {self as pb},
 };
-use tokio::{sync::mpsc, task::block_in_place};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{
-    Api,
+    Api, ask,
     inbound::{self, Caller, number, text},
     outbound,
     rules::Rules,
 };
 use crate::{
-    agent::{Services, idle, parse_rules, turn::Asker},
+    agent::{Services, idle, turn::Asker},
     api::doctor::Doctor,
     config::{Settings, files_to_trust},
     core::{
         error::{Error, Result},
-        event::Question,
         think::Think,
     },
     log::Cursor,
     models::{Model, Unresolved},
     project,
-    session::{Draft, Opening, Session},
+    session::{Draft, Opening, Point, Session, Sessions},
     tools,
 };
 
@@ -82,6 +81,7 @@ impl AgentService for Api {
         request: Request<pb::CreateSessionRequest>,
     ) -> Reply<pb::CreateSessionResponse> {
         let request = request.into_inner();
+        let purpose = inbound::purpose(request.purpose());
         let caller = Caller::from(request.caller);
         let mcp = request.mcp_servers.into_iter().map(inbound::mcp_server);
         let opening = Opening {
@@ -90,6 +90,7 @@ impl AgentService for Api {
             environment: caller.environment,
             choice: caller.choice,
             remember: request.remember,
+            purpose,
             mcp: mcp.collect::<Result<_>>()?,
         };
         reply(match self.sessions.open_or_create(opening).await {
@@ -122,9 +123,10 @@ impl AgentService for Api {
     ) -> Reply<pb::ListSessionsResponse> {
         let request = request.into_inner();
         let limit = number(request.limit.into()).map_or(usize::MAX, |limit| limit as usize);
-        let statuses = self
-            .sessions
-            .list(text(request.directory).as_deref().map(Path::new))?;
+        let statuses = self.sessions.list(
+            text(request.directory).as_deref().map(Path::new),
+            request.one_offs_last,
+        )?;
         let sessions = statuses.take(limit).map(outbound::session).collect();
         reply(pb::ListSessionsResponse { sessions })
     }
@@ -175,35 +177,9 @@ impl AgentService for Api {
     }
 
     async fn ask(&self, request: Request<pb::AskRequest>) -> Reply<pb::AskResponse> {
-        let request = request.into_inner();
-        let (session, caller) = self.open(&request.session, request.caller)?;
-        let settings = session.workspace().settings(&caller.environment)?;
-        parse_rules(&request.allow).map_err(Error::Invalid)?;
-        let draft = Draft {
-            asker: caller.name,
-            text: request.text,
-            attachments: request
-                .attachments
-                .into_iter()
-                .map(inbound::attachment)
-                .collect(),
-        };
-        let completed = block_in_place(|| draft.complete(session.log().directory(), &settings))?;
-        let question = Question {
-            key: text(request.idempotency_key),
-            mode: caller.mode,
-            no_reasoning: request.no_reasoning == Some(true),
-            reasoning: request.no_reasoning == Some(false),
-            effort: inbound::effort(request.reasoning_level),
-            no_tools: request.no_tools,
-            allow: request.allow,
-            ..completed
-        };
-        let asker = Asker {
-            environment: caller.environment,
-            can_approve: request.can_approve,
-        };
-        let turn = session.ask(question, request.steer, asker).await?;
+        let mut request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller.take())?;
+        let turn = ask::ask(&session, caller, request).await?;
         reply(pb::AskResponse { turn })
     }
 
@@ -217,14 +193,17 @@ impl AgentService for Api {
         };
         let name = (!request.replay_only).then(|| inbound::client_name(&request.client_name));
         let owned_turn = number(request.cancel_turn_on_close).filter(|_| name.is_some());
+        let sessions = name.is_some().then(|| self.sessions.clone());
         let follower = session.follow(cursor, request.last_turns as usize, name)?;
         let attached = Attached {
             session,
             owned_turn,
+            sessions,
         };
-        let items = stream::try_unfold((follower, attached), async |(mut follower, attached)| {
-            let item = follower.next().await?.map(outbound::item);
-            Ok(item.map(|item| (item, (follower, attached))))
+        // As one value, so that the follower has left by the time that `attached` is dropped.
+        let items = stream::try_unfold((follower, attached), async |mut both| {
+            let item = both.0.next().await?.map(outbound::item);
+            Ok(item.map(|item| (item, both)))
         });
         reply(items.boxed())
     }
@@ -411,6 +390,40 @@ impl AgentService for Api {
         reply(pb::RedoResponse { redone })
     }
 
+    async fn list_rewind_points(
+        &self,
+        request: Request<pb::ListRewindPointsRequest>,
+    ) -> Reply<pb::ListRewindPointsResponse> {
+        let points = self
+            .sessions
+            .open(&request.get_ref().session)?
+            .rewind_points()?;
+        let points = points.into_iter().map(|point| pb::RewindPoint {
+            turn: point.turn,
+            question: Some(outbound::question(point.label)),
+            has_changes: point.has_changes,
+        });
+        let points = points.collect();
+        reply(pb::ListRewindPointsResponse { points })
+    }
+
+    async fn rewind(&self, request: Request<pb::RewindRequest>) -> Reply<pb::RewindResponse> {
+        let request = request.into_inner();
+        let (session, caller) = self.open(&request.session, request.caller)?;
+        let point = match (request.before_turn, request.turns) {
+            (0, count) => Point::Back(count.max(1) as usize),
+            (turn, 0) => Point::Turn(turn),
+            _ => return Err(Error::Invalid("set turns or before_turn, not both".into()).into()),
+        };
+        let went_back = session
+            .rewind(&caller.environment, point, request.keep_files)
+            .await?;
+        reply(pb::RewindResponse {
+            rewound: Some(outbound::rewound(went_back.rewound)),
+            undone: went_back.undone.into_iter().map(outbound::undone).collect(),
+        })
+    }
+
     async fn list_models(
         &self,
         request: Request<pb::ListModelsRequest>,
@@ -533,12 +546,17 @@ fn describe(session: &Session) -> pb::Session {
 struct Attached {
     session: Arc<Session>,
     owned_turn: Option<u64>,
+    /// Unset for a replay, which does not count as a client.
+    sessions: Option<Arc<Sessions>>,
 }
 
 impl Drop for Attached {
     fn drop(&mut self) {
         if let Some(turn) = self.owned_turn {
             self.session.abandon(turn);
+        }
+        if let Some(sessions) = &self.sessions {
+            sessions.client_left(&self.session);
         }
     }
 }

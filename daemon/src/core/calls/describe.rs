@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::core::chat::{Call, ToolSpec};
 
@@ -35,6 +35,19 @@ fn describe_schema(schema: &Value) -> String {
         (Some(kind), None, Some(description)) => format!("{kind} ({description})"),
         _ => schema.to_string(),
     }
+}
+
+/// A JSON Schema for one call of any of these tools, written without tags.
+pub fn call_schema(tools: &[ToolSpec]) -> Value {
+    let call = |tool: &ToolSpec| {
+        json!({
+            "type": "object",
+            "properties": {"name": {"const": tool.name}, "arguments": tool.parameters},
+            "required": ["name", "arguments"],
+            "additionalProperties": false,
+        })
+    };
+    json!({"anyOf": Value::from_iter(tools.iter().map(call))})
 }
 
 /// A call in the form that [`describe_tools`] teaches.

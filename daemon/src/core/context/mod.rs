@@ -1,7 +1,8 @@
 //! Events in, request out.
 //!
 //! The prompt is a fold over the log that only appends, so the same log gives the same bytes after
-//! any restart. Only `Compacted` and `ImagesLeftOut` rewrite it.
+//! any restart. Only `Compacted` and `ImagesLeftOut` rewrite it. After `Rewound`, the log is folded
+//! anew without the events that it took back.
 
 mod budget;
 mod entry;
@@ -13,6 +14,7 @@ pub mod notes;
 mod plan;
 mod prompt;
 mod recall;
+mod rewind;
 pub mod slices;
 #[cfg(test)]
 mod tests;
@@ -108,7 +110,11 @@ impl Conversation {
             Event::Undone(undone) | Event::Redone(undone) => {
                 self.told.pending.push(undone.note.clone());
             }
-            Event::ApprovalAsked { .. }
+            Event::Rewound(rewound) => self.hear_of_rewind(number, turn, rewound),
+            Event::Checked(checked) => self.tell(number, turn, &checked.note),
+            Event::Delegated(results) => self.delegate(number, turn, results),
+            Event::Validated(_)
+            | Event::ApprovalAsked { .. }
             | Event::ApprovalAnswered { .. }
             | Event::ToolStarted { .. }
             | Event::Saved(_)

@@ -29,6 +29,13 @@ pub const IMAGE_LEFT_OUT: &str =
 pub const TYPED_EARLIER: &str =
     "What the user typed earlier, word for word and in order. Later words overrule earlier ones:\n";
 
+pub const SUBTASK: &str = "<note>You are now the one who does this sub-task. Do it and nothing \
+    else, without calling task. Then reply with its result: only that reply is kept.</note>";
+
+pub const AFTER_SUBTASK: &str = "Not run yet: it waits for the end of the sub-task.";
+
+pub const NESTED_SUBTASK: &str = "A sub-task cannot start another. Do this work yourself.";
+
 const ATTACHMENT: &str = "\n\n<file name=";
 
 pub fn note(text: &str) -> String {
@@ -182,6 +189,49 @@ pub fn redone(files: &str) -> String {
         "" => note("The user tried to bring back your undone changes, but they stay undone."),
         _ => note(&format!("The user brought back your changes to: {files}.")),
     }
+}
+
+pub fn changed_in_rewound_turns(files: &str) -> String {
+    note(&format!(
+        "These files were changed in turns that you no longer see: {files}. Read before you edit."
+    ))
+}
+
+pub fn until(command: &str) -> String {
+    note(&format!(
+        "The work is done only when `{command}` passes. mm runs it each time you answer. \
+         Do not change tests to make it pass."
+    ))
+}
+
+pub fn check_failed(command: &str, output: &str) -> String {
+    note(&format!(
+        "`{command}` fails:\n{output}\n\nDo not explain. Call a tool: read the code that is \
+         being tested if you have not yet, and then edit it."
+    ))
+}
+
+/// `diff` is empty if the attempt changed no file.
+pub fn attempt_failed(attempt: u32, diff: &str) -> String {
+    note(&match diff {
+        "" => format!("Attempt {attempt} failed because it changed no file. Edit the code."),
+        _ => format!(
+            "Attempt {attempt} failed, and its changes were undone. Try something different from \
+             it.\n{diff}"
+        ),
+    })
+}
+
+pub fn schema(schema: &str) -> String {
+    note(&format!(
+        "Your final reply must be only JSON that is valid for this schema:\n{schema}"
+    ))
+}
+
+pub fn invalid_json(problem: &str) -> String {
+    note(&format!(
+        "That reply does not fit the schema: {problem}. Reply with only the JSON."
+    ))
 }
 
 pub fn attachment(name: &str, text: &str) -> String {

@@ -83,7 +83,15 @@ impl Changes {
                     Event::Undone(_) => (&mut self.done, &mut self.undone),
                     _ => (&mut self.undone, &mut self.done),
                 };
-                from.retain(|step| step.turn != undone.turn);
+                // A turn with several attempts has a step for each.
+                from.retain(|step| match undone.record {
+                    Some(reversal) => step.event != reversal,
+                    None => step.turn != undone.turn,
+                });
+                if turn == undone.turn {
+                    let own_undo = undone.record.map(Source::Record);
+                    self.by_turn.entry(turn).or_default().extend(own_undo);
+                }
                 to.extend(undone.record.map(|reversal| Step {
                     turn: undone.turn,
                     event: number,

@@ -2,16 +2,20 @@
 
 mod changes;
 mod grants;
+mod rewinds;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, mem, sync::Arc};
 
 pub use changes::{Changes, Source, StartedCall, Step};
 use grants::Grants;
+pub use rewinds::Rewinds;
 
 use crate::core::{
     chat::{Call, Usage},
     choice::{Choice, Mode},
-    event::{Action, AnswerEnd, Event, Outcome, Question, Record, Setup, ToolStatus, Verdict},
+    event::{
+        Action, AnswerEnd, Event, Outcome, Part, Question, Record, Setup, ToolStatus, Verdict,
+    },
     think::Effort,
 };
 
@@ -36,10 +40,29 @@ pub struct Turns {
     /// The numbers of the events that begin and end each finished turn.
     pub finished: Vec<(u64, u64)>,
     pub changes: Changes,
+    /// Every turn that has begun, in that order.
+    pub begun: Vec<Begun>,
+    pub rewinds: Rewinds,
     pub grants: Grants,
     keys: HashMap<String, u64>,
     /// A fork has the original's title only until it gets a question of its own.
     is_fresh_fork: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Begun {
+    pub turn: u64,
+    /// The number of its `Asked` event.
+    pub since: u64,
+    pub is_rewound: bool,
+}
+
+/// A sub-task under way, and what its turn goes on with afterwards.
+pub struct Subtask {
+    /// The number of its `Delegated` event.
+    pub since: u64,
+    open_calls: Vec<Call>,
+    action: Option<Action>,
 }
 
 #[derive(Default)]
@@ -57,6 +80,10 @@ pub struct Running {
     pub approval: Option<u64>,
     pub verdict: Option<Verdict>,
     pub denied_calls: u32,
+    /// The numbers of its first and its latest `Answer` event.
+    pub first_answer: Option<u64>,
+    pub last_answer: Option<u64>,
+    pub subtask: Option<Subtask>,
 }
 
 impl Turns {
@@ -76,6 +103,14 @@ impl Turns {
         self.running.as_ref()?.approval
     }
 
+    /// What undo would take back of the turns from the one that began at this event, the latest first.
+    pub fn steps_since(&self, event: u64) -> Vec<Step> {
+        let later = &self.begun[self.begun.partition_point(|it| it.since < event)..];
+        let steps = self.changes.done.iter().rev();
+        let steps = steps.filter(|step| later.iter().any(|it| it.turn == step.turn));
+        steps.cloned().collect()
+    }
+
     pub fn apply(&mut self, record: &Record) {
         let &Record { number, turn, .. } = record;
         match &record.event {
@@ -86,7 +121,10 @@ impl Turns {
                 self.last_setup = Some(setup.clone());
             }
             Event::Queued(question) => {
-                if std::mem::take(&mut self.is_fresh_fork) || self.title.is_empty() {
+                let starts_over = self.queue.is_empty()
+                    && !self.begun.is_empty()
+                    && self.begun.iter().all(|it| it.is_rewound);
+                if mem::take(&mut self.is_fresh_fork) || self.title.is_empty() || starts_over {
                     self.title = title(question);
                 }
                 self.keys
@@ -102,6 +140,11 @@ impl Turns {
                     let mode = question.as_ref().and_then(|it| it.mode);
                     self.last_question = question;
                     self.failed = false;
+                    self.begun.push(Begun {
+                        turn,
+                        since: number,
+                        is_rewound: false,
+                    });
                     self.running = Some(Running {
                         turn,
                         since: number,
@@ -130,11 +173,18 @@ impl Turns {
                     Arc::make_mut(question).mode = Some(*mode);
                 }
             }
+            Event::Rewound(rewound) if matches!(rewound.part, Part::Turns { .. }) => {
+                self.failed = false;
+                for begun in &mut self.begun {
+                    begun.is_rewound |= begun.since >= rewound.from;
+                }
+            }
             // The keys stay with the original.
             Event::Forked => (self.keys, self.is_fresh_fork) = (HashMap::new(), true),
             _ => {}
         }
         self.changes.apply(record);
+        self.rewinds.apply(record);
         self.grants.apply(&record.event);
         if let Some(running) = &mut self.running {
             running.apply(number, &record.event);
@@ -145,8 +195,26 @@ impl Turns {
 impl Running {
     fn apply(&mut self, number: u64, event: &Event) {
         match event {
-            Event::Answer(answer) if answer.end != AnswerEnd::Discarded => {
-                self.open_calls.clone_from(&answer.calls);
+            Event::Answer(answer) => {
+                self.first_answer.get_or_insert(number);
+                self.last_answer = Some(number);
+                if answer.end != AnswerEnd::Discarded {
+                    self.open_calls.clone_from(&answer.calls);
+                }
+            }
+            Event::Delegated(_) => {
+                self.started = false;
+                self.subtask = Some(Subtask {
+                    since: number,
+                    open_calls: mem::take(&mut self.open_calls),
+                    action: self.action.take(),
+                });
+            }
+            Event::Rewound(_) => {
+                if let Some(subtask) = self.subtask.take() {
+                    (self.open_calls, self.action) = (subtask.open_calls, subtask.action);
+                    self.started = true;
+                }
             }
             Event::ModeChanged { mode, .. } => self.mode = *mode,
             Event::ApprovalAsked { action, .. } => {

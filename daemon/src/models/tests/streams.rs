@@ -254,6 +254,7 @@ async fn the_body_takes_sampling_but_keeps_its_own_keys() {
         effort: None,
         max_tokens: Some(1),
         forbid_calls: true,
+        demand: None,
         prompt: &prompt,
     };
     let expected = json!({

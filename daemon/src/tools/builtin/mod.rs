@@ -4,6 +4,7 @@ mod bash;
 mod edit;
 mod read;
 mod search;
+mod task;
 mod write;
 
 mod attend;
@@ -18,6 +19,7 @@ use anyhow::bail;
 
 pub use self::bash::ShellCommand;
 use self::descriptor::Descriptor;
+pub use self::task::TASK;
 use super::{Action, CallContext, Matching, Rule, Scope, mcp_server_of, sandbox::network};
 use crate::core::chat::{Call, arguments::is_among};
 
@@ -26,13 +28,16 @@ const ALL: &[Descriptor] = &[
     edit::TOOL,
     read::TOOL,
     search::TOOL,
+    task::TOOL,
     write::TOOL,
 ];
 
 pub fn offered(scope: &Scope) -> impl Iterator<Item = &'static Descriptor> {
     let wanted = scope.builtin.as_ref();
-    ALL.iter()
-        .filter(move |tool| wanted.is_none_or(|it| it.iter().any(|name| tool.is_named(name))))
+    ALL.iter().filter(move |tool| match wanted {
+        Some(names) => names.iter().any(|name| tool.is_named(name)),
+        None => tool.name != TASK,
+    })
 }
 
 /// A warning for each name in the `tools` setting that is no tool's.

@@ -3,5 +3,7 @@
 mod ask;
 mod ask_terminal;
 mod daemon;
+mod one_offs;
+mod schema;
 mod sessions;
 mod setup;

@@ -68,6 +68,8 @@ pub async fn measure(world: &World) -> Result<()> {
     time! { "Diff", Long, diff(DiffRequest { session, caller }) }
     time! { "Undo", Changed, undo(UndoRequest { session, caller }) }
     time! { "Redo", Undone, redo(RedoRequest { session, caller }) }
+    time! { "ListRewindPoints", Long, list_rewind_points(ListRewindPointsRequest { session }) }
+    time! { "Rewind", Changed, rewind(RewindRequest { session, caller }) }
     time! { "ListModels", Long, list_models(ListModelsRequest { caller }) }
     time! { "ListCommands", Long, list_commands(ListCommandsRequest { caller }) }
     time! { "Trust", Long, trust(TrustRequest { caller }) }

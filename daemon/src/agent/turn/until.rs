@@ -1,0 +1,205 @@
+//! Keeps a turn at work until the user's command passes.
+
+use std::pin::pin;
+
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{actions::worth_of_cache, end::End, steps::Steps, test_files::is_test};
+use crate::{
+    agent::rewind::Direction,
+    core::{
+        chat::Call,
+        choice::Mode,
+        clip::{clip, some_names},
+        context::notes,
+        error::{Error, Result},
+        event::{Checked, Event, Outcome, Part, Rewound, Severity, Until},
+        summary::ChangedFile,
+        turns::Step,
+    },
+    log::ActivityKind,
+    models::Demand,
+    tools::{Output, Scope},
+};
+
+const DEFAULT_ATTEMPTS: u32 = 3;
+const MAX_ATTEMPTS: u32 = 100;
+const MAX_COMMAND_BYTES: usize = 4096;
+/// A model that has missed this often is usually stuck with its own wrong idea.
+const FAILURES_IN_AN_ATTEMPT: u32 = 3;
+const COMMAND_SECONDS: u32 = 600;
+/// How much of a failed attempt's diff the later ones are shown.
+const DIFF_BYTES: usize = 1000;
+
+/// An empty command stands for none, and zero attempts for the usual number.
+pub fn parse_until(command: String, attempts: u32) -> Result<Option<Until>> {
+    if command.is_empty() {
+        return Ok(None);
+    }
+    if command.trim().is_empty() || command.len() > MAX_COMMAND_BYTES || attempts > MAX_ATTEMPTS {
+        return Err(Error::Invalid(format!(
+            "until takes a command of 1 to {MAX_COMMAND_BYTES} bytes, and {MAX_ATTEMPTS} attempts at most"
+        )));
+    }
+    let attempts = if attempts == 0 {
+        DEFAULT_ATTEMPTS
+    } else {
+        attempts
+    };
+    Ok(Some(Until { command, attempts }))
+}
+
+pub(super) async fn work(steps: &mut Steps<'_>, until: &Until) -> Result<(), End> {
+    if is_planning(steps) {
+        steps.work().await?;
+    }
+    // What fails at the start becomes part of the prefix that all attempts share.
+    let fails_at_first = !check(steps, until, 0, true).await?;
+    let mut failed_attempts = Vec::new();
+    for number in 1..=until.attempts {
+        if attempt(steps, until, number, fails_at_first).await? {
+            return Ok(warn_of_changed_tests(steps, until).await?);
+        }
+        if number < until.attempts {
+            start_over(steps, number, &mut failed_attempts).await?;
+        }
+    }
+    let Until { command, attempts } = until;
+    let plural = if *attempts == 1 { "" } else { "s" };
+    let message = format!("`{command}` still fails after {attempts} attempt{plural}");
+    Err(End::new(Outcome::Limit, message))
+}
+
+/// Returns whether the command passes in the end.
+async fn attempt(
+    steps: &mut Steps<'_>,
+    until: &Until,
+    number: u32,
+    is_failing: bool,
+) -> Result<bool, End> {
+    for round in 1..=FAILURES_IN_AN_ATTEMPT {
+        if is_failing || round > 1 {
+            steps.replies.demand(Some(Demand::Call));
+        }
+        let worked = steps.work().await;
+        let limit = steps.survive(worked)?;
+        if let Some(limit) = &limit {
+            steps.agent.log().notice(Severity::Warning, limit)?;
+        }
+        let goes_on = limit.is_none() && round < FAILURES_IN_AN_ATTEMPT;
+        let passed = check(steps, until, number, goes_on).await?;
+        if passed || !goes_on {
+            return Ok(passed);
+        }
+    }
+    Ok(false)
+}
+
+/// Runs the command and logs what came of it. With `tells`, the model hears of a failure.
+async fn check(
+    steps: &mut Steps<'_>,
+    until: &Until,
+    attempt: u32,
+    tells: bool,
+) -> Result<bool, End> {
+    if is_planning(steps) {
+        let message = format!("`{}` is not run in plan mode", until.command);
+        return Err(End::new(Outcome::Limit, message));
+    }
+    let log = steps.agent.log();
+    let output = run(steps, &until.command).await?;
+    for warning in output.warnings {
+        log.notice(Severity::Warning, warning)?;
+    }
+    let (passed, output) = (!output.failed, output.content.text);
+    let note = (tells && !passed).then(|| notes::check_failed(&until.command, &output));
+    log.append(Event::Checked(Checked {
+        until: until.clone(),
+        attempt,
+        passed,
+        output,
+        note: note.unwrap_or_default(),
+    }))?;
+    Ok(passed)
+}
+
+fn is_planning(steps: &Steps) -> bool {
+    steps.agent.log().running_mode() == Some(Mode::Plan)
+}
+
+/// The user has named the command, so it needs no approval. It runs code that the model wrote, so
+/// it gets the sandbox that the model's own commands get.
+async fn run(steps: &mut Steps<'_>, command: &str) -> Result<Output> {
+    let (workspace, log) = (steps.agent.workspace(), steps.agent.log());
+    let scope = Scope {
+        builtin: None,
+        ..workspace.scope_of(&steps.replies.model)?
+    };
+    let call = Call {
+        id: String::new(),
+        name: "bash".into(),
+        arguments: json!({"command": command, "timeout": COMMAND_SECONDS}).to_string(),
+    };
+    let action = workspace.toolbox().prepare(call, &scope).await;
+    let action = action.map_err(|why| Error::Blocked(format!("cannot run `{command}`: {why}")))?;
+    let _showing = log
+        .presence()
+        .show(ActivityKind::RunningTool, false, command);
+    let mut running = pin!(workspace.toolbox().run(action, &scope, &|_| {}));
+    if let Ok(output) = timeout(worth_of_cache(log), &mut running).await {
+        return Ok(output);
+    }
+    steps.replies.reservation = None;
+    Ok(running.await)
+}
+
+/// Takes back an attempt's files and words. `failed` has a note for each earlier one.
+async fn start_over(steps: &mut Steps<'_>, attempt: u32, failed: &mut Vec<String>) -> Result<()> {
+    let (agent, settings) = (steps.agent, steps.replies.model.settings().clone());
+    let changed = changed_files(steps, DIFF_BYTES).await;
+    let diffs = changed.iter().map(|it| format!("{}\n{}", it.path, it.diff));
+    let diff = clip(&diffs.collect::<String>(), DIFF_BYTES);
+    if let Some(step) = own_changes(steps) {
+        agent
+            .reverse(step, Direction::Undo, &settings.environment)
+            .await?;
+    }
+    failed.push(notes::attempt_failed(attempt, &diff));
+    let log = agent.log();
+    agent.rewind(Rewound {
+        from: log.first_answer().unwrap_or(log.last_event() + 1),
+        part: Part::Attempt,
+        note: failed.join("\n\n"),
+    })?;
+    steps.start_afresh();
+    Ok(())
+}
+
+async fn warn_of_changed_tests(steps: &Steps<'_>, until: &Until) -> Result<()> {
+    let changed = changed_files(steps, 0).await;
+    let mut files = Vec::from_iter(changed.into_iter().map(|it| it.path));
+    files.retain(|file| is_test(file, &until.command));
+    if files.is_empty() {
+        return Ok(());
+    }
+    let (command, files) = (&until.command, some_names(&files));
+    let warning = format!("`{command}` passes, but the model changed the tests: {files}");
+    steps.agent.log().notice(Severity::Warning, warning)
+}
+
+async fn changed_files(steps: &Steps<'_>, diff_bytes: usize) -> Vec<ChangedFile> {
+    let sources = own_changes(steps).map_or_else(Vec::new, |step| step.sources);
+    let environment = &steps.replies.model.settings().environment;
+    let changed = steps
+        .agent
+        .changed_files(sources, diff_bytes, environment)
+        .await;
+    changed.map_or_else(Vec::new, |it| it.files)
+}
+
+/// Those of the present attempt.
+fn own_changes(steps: &Steps) -> Option<Step> {
+    let step = steps.agent.log().step_to_undo();
+    step.filter(|step| step.turn == steps.turn)
+}
