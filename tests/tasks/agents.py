@@ -31,7 +31,7 @@ class Agent(Protocol):
     def running(self, box: Box, options: Namespace) -> AbstractContextManager[None]:
         """A context in which the agent can be asked."""
 
-    def command(self, options: Namespace) -> list[str]:
+    def command(self, options: Namespace, until: str) -> list[str]:
         """Takes the question as one more argument, and prints JSON lines."""
 
     def note(self, event: Json, work: Work) -> None: ...
@@ -43,6 +43,7 @@ class Agent(Protocol):
 @dataclass
 class Mm:
     recover: bool
+    uses_until: bool = False
 
     @contextmanager
     def running(self, box: Box, options: Namespace) -> Iterator[None]:
@@ -88,8 +89,10 @@ class Mm:
             if done.returncode not in (0, 3):
                 raise SystemExit(f"mm {step[0]} failed: {done.stdout}")
 
-    def command(self, options: Namespace) -> list[str]:
+    def command(self, options: Namespace, until: str) -> list[str]:
         flags = ["--json", "--no-stdin", "--mode", "full", "--session", "task"]
+        if self.uses_until and until:
+            flags += ["--until", until]
         return [options.mm, "ask", *flags, *options.mm_args]
 
     def note(self, event: Json, work: Work) -> None:
@@ -121,7 +124,7 @@ class Pi:
         write_json(agent / "settings.json", {"compaction": {"enabled": False}})
         yield
 
-    def command(self, options: Namespace) -> list[str]:
+    def command(self, options: Namespace, until: str) -> list[str]:
         flags = ["--offline", "--no-session", "--mode", "json", "--provider", "local"]
         return [options.pi, *flags, "--model", options.model]
 
@@ -137,7 +140,12 @@ class Pi:
         """Its commands end with it."""
 
 
-AGENTS: dict[str, Agent] = {"mm": Mm(recover=True), "mm-no-recovery": Mm(recover=False), "pi": Pi()}
+AGENTS: dict[str, Agent] = {
+    "mm": Mm(recover=True),
+    "mm-no-recovery": Mm(recover=False),
+    "mm-until": Mm(recover=True, uses_until=True),
+    "pi": Pi(),
+}
 
 
 def write_json(path: Path, value: Json) -> None:

@@ -42,6 +42,8 @@ class Task:
     check: str = ""
     # A shell script that solves the task, for --verify.
     solution: str = ""
+    # The command that the agent mm-until has to make pass.
+    until: str = ""
 
     def begin(self, box: Box) -> None:
         box.reset(HERE / self.project)
@@ -64,8 +66,8 @@ def load(name: str) -> list[Task]:
     return [Task(name=key, **(shared | table)) for key, table in tables.items()]
 
 
-def converse(agent: Agent, question: str, options: argparse.Namespace, box: Box, log: Path) -> Work:
-    command = box.command([*agent.command(options), question])
+def converse(agent: Agent, task: Task, options: argparse.Namespace, box: Box, log: Path) -> Work:
+    command = box.command([*agent.command(options, task.until), task.question])
     work, start = Work(), time.monotonic()
     with (
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process,
@@ -96,7 +98,7 @@ def score(name: str, tasks: list[Task], options: argparse.Namespace, box: Box) -
         for task in tasks:
             task.begin(box)
             log = options.logs / f"{name}.{task.name}.jsonl"
-            work = converse(agent, task.question, options, box, log)
+            work = converse(agent, task, options, box, log)
             passed = task.is_solved(box, work.last_message)
             report(name, task.name, "pass" if passed else "FAIL", work)
             solved += passed
