@@ -87,10 +87,10 @@ pub async fn briefly(daemon: &Daemon, model: &str) {
         unless_tuned: true,
     };
     note(&match follow(daemon, request).await {
-        Ok(Tuning { speeds, args, .. }) => match speeds.first().filter(|_| !args.is_empty()) {
+        Ok(Tuning { speeds, .. }) => match speeds.iter().find(|it| it.after > it.before) {
             Some(it) => format!(
                 "tuned ({}): {:.1} tokens a second, {} the untuned speed; `mm engine tune` tries more",
-                it.what.to_lowercase(),
+                it.what,
                 it.after,
                 gain(it)
             ),

@@ -200,3 +200,25 @@ async fn a_model_chosen_during_the_download_is_not_replaced() {
     );
     assert_lacks!(fx.read(&fx.config), "builtin");
 }
+
+#[tokio::test]
+async fn setup_survives_a_failed_tuning_and_can_leave_it_out() {
+    let (fx, hub) = bare::machine();
+    install_server(&fx);
+    hub.add(QWEN, gguf(5000, 1));
+
+    let output = fx.mm(["setup", "--yes"]).await;
+    assert_contains!(output.success().stderr, "the engine is not tuned");
+    let output = fx.mm(["setup", "--yes", "--no-tune"]).await;
+    assert_lacks!(output.success().stderr, "tuned");
+}
+
+#[tokio::test]
+async fn a_server_that_the_user_runs_gets_advice_in_place_of_tuning() {
+    let fx = mm_tests::Fixture::with(mm_tests::Dialect::LlamaCpp);
+    fx.server.otherwise(mm_tests::text("Hi."));
+
+    let refused = fx.mm(["engine", "tune"]).await;
+    assert_contains!(refused.exits(1).stderr, "only the built-in engine");
+    assert_contains!(fx.mm(["doctor", "--json"]).await.stdout, "--spec-type");
+}

@@ -103,14 +103,17 @@ impl Search<'_> {
         self.rig.rest().await;
         let affordable = self.rig.left().as_secs_f64() * 1000.0 / 5.0 / self.best.deep.median();
         let length = (affordable as usize).clamp(16, LONGEST_PASSAGE.min(work.window / 8));
-        let (runs, depth) = (work.runs.clone(), work.depth);
+        let (runs, depth, shallow) = (work.runs.clone(), work.depth, work.shallow);
         let chosen = spawn_blocking(move || {
             let texts = Vec::from_iter(runs.into_iter().map(Text::new));
             let (drafting, gain) = costs.best(&texts);
             tracing::info!(?drafting, gain, "simulated drafts");
             // The server confirms them where they gain what they do on the whole.
+            let error = |passage: &Passage, depth| {
+                (costs.gain(&[passage.text(depth)], drafting) - gain).abs()
+            };
             let passages = passages(&texts, depth, length).into_iter();
-            let errors = passages.map(|it| ((costs.gain(&[it.text()], drafting) - gain).abs(), it));
+            let errors = passages.map(|it| (error(&it, depth) + error(&it, shallow) / 2.0, it));
             let (_, typical) = errors.min_by(|a, b| a.0.total_cmp(&b.0))?;
             (drafting != Drafting::default()).then_some((drafting, typical))
         });
@@ -211,9 +214,11 @@ impl Search<'_> {
 }
 
 impl Passage {
-    fn text(&self) -> Text {
+    /// With no more than `depth` tokens of the prompt.
+    fn text(&self, depth: usize) -> Text {
         let mut script = Script::default();
-        script.push(&self.prompt, &self.written);
+        let start = self.prompt.len().saturating_sub(depth);
+        script.push(&self.prompt[start..], &self.written);
         Text::new(script)
     }
 }

@@ -8,7 +8,7 @@ use super::{
     flags::Flags,
     rig::{Halt, Rig},
     samples::Samples,
-    workload::Workload,
+    workload::{READINGS, Workload},
 };
 
 /// An agent reads about this many new tokens for each that it writes.
@@ -49,7 +49,7 @@ impl Trial {
 
     /// A task's time for each written token, with its share of reading.
     fn task(&self) -> Samples {
-        let pairs = self.deep.0.iter().zip(&self.reading.0);
+        let pairs = self.deep.0.iter().zip(self.reading.0.iter().cycle());
         Samples(Vec::from_iter(
             pairs.map(|(write, read)| write + READ_PER_WRITTEN * read),
         ))
@@ -155,7 +155,7 @@ impl<'a> Search<'a> {
         let mut sizes = vec![if may_grow { 2048 } else { 128 }, 1024, 256];
         sizes.retain(|&size| (size < present || may_grow) && size <= work.window / 4);
         let count = sizes.iter().fold(present, |most, &size| most.max(size));
-        let reading_ms = self.best.reading.median() * (count * work.repeats) as f64;
+        let reading_ms = self.best.reading.median() * (count * READINGS) as f64;
         let each = self.trial_time + Duration::from_millis(reading_ms as u64);
         let is_open = self
             .rig

@@ -19,6 +19,8 @@ const SHALLOW: usize = 1024;
 const ENOUGH_WRITTEN: usize = 4000;
 /// Fewer tokens than this are read by other code than a prompt is.
 const LEAST_READ: usize = 64;
+/// Reading is slow to time, and steady.
+pub const READINGS: usize = 3;
 /// The time limit divided by these is about that of one timing, and of one real read to depth.
 const TIMINGS: f64 = 400.0;
 const DEEP_READS: f64 = 30.0;
@@ -152,7 +154,7 @@ impl Workload {
     ) -> Result<Samples, Halt> {
         let context = deepen(&self.sample.tokens, self.depth);
         let mut samples = Vec::new();
-        for repeat in 0..self.repeats {
+        for repeat in 0..READINGS {
             // Each begins differently, so that none is found in the cache.
             let new = self
                 .sample
