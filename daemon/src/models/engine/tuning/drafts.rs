@@ -72,7 +72,7 @@ impl Search<'_> {
         let (cue, rest) = line.split_at(CUE.min(line.len()));
         let prompt = deepen(&[&work.sample.tokens, &line, cue].concat(), work.depth);
         let can_rewind = self.rig.launch().model.header.can_rewind;
-        let until = self.rig.spent() + self.rig.limit / 5;
+        let until = self.rig.spent() + (self.rig.limit / 5).min(self.rig.left() / 3);
         let mut points = Vec::new();
         for size in BATCHES.into_iter().filter(|&size| size < rest.len()) {
             // A rejected draft spares the grammar's time, but a recurrent model would replay it.
