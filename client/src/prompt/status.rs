@@ -40,7 +40,10 @@ pub fn activity(chat: &Chat, columns: usize) -> Option<Line> {
     let frame = Timestamp::now().as_millisecond() as u64 / SPINNER_MS;
     let spinner = SPINNER[frame as usize % SPINNER.len()];
     spans.insert(0, Span::styled(format!("{spinner} "), ACCENT));
-    let hint = Span::styled(" · esc stops", QUIET);
+    let hint = match chat.transcript.is_reasoning() {
+        true => Span::styled(" · ctrl+t answers now · esc stops", QUIET),
+        false => Span::styled(" · esc stops", QUIET),
+    };
     if chat.client.connection != Connection::Lost && layout::width(&spans) + hint.width() < columns
     {
         spans.push(hint);

@@ -5,7 +5,6 @@ use mm_proto::v1::{ChangeKind, ChangedFile, ChangedFiles};
 use super::{
     diff, layout, safe,
     style::{BAD, GOOD, Line, QUIET, Span},
-    tool::left_out,
     usage::{count, plural},
 };
 
@@ -80,5 +79,5 @@ fn counts(added: u32, removed: u32) -> impl Iterator<Item = Span> {
 }
 
 fn more(files: usize) -> Option<Line> {
-    (files > 0).then(|| left_out(files, "file"))
+    (files > 0).then(|| layout::left_out(files, "file"))
 }

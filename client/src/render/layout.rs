@@ -4,7 +4,10 @@ use ratatui::{style::Style, text::StyledGrapheme as Glyph};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::style::{ACCENT, Line, QUIET, Span};
+use super::{
+    style::{ACCENT, Line, QUIET, Span},
+    usage::plural,
+};
 
 /// The width of an output that has none, such as a pipe.
 pub const UNLIMITED: usize = usize::MAX;
@@ -140,6 +143,12 @@ pub fn list(parts: &[String], style: Style, columns: usize) -> Vec<Line> {
 /// [`clip`] for a text in one style.
 pub fn row(text: String, style: Style, columns: usize) -> Line {
     clip(vec![Span::styled(text, style)], columns)
+}
+
+/// Stands for this many of what `noun` names.
+pub fn left_out(count: usize, noun: &str) -> Line {
+    let text = format!("  … {}", plural(count, &format!("more {noun}")));
+    Span::styled(text, QUIET).into()
 }
 
 /// `done` out of `total`, as a bar of `columns` that reads without colour too.

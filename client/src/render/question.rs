@@ -6,7 +6,6 @@ use super::{
     layout::{self, Break, Margin},
     safe,
     style::{ACCENT, BOLD, Line, QUIET, Span},
-    tool::left_out,
 };
 
 /// A question with more rows is folded to its first and last few.
@@ -16,7 +15,7 @@ const END_ROWS: usize = 6;
 /// `None` if the question is short enough as it is.
 pub fn folded(rows: &[Line]) -> Option<Vec<Line>> {
     (rows.len() > MOST_ROWS).then(|| {
-        let gap = [left_out(rows.len() - 2 * END_ROWS, "row")];
+        let gap = [layout::left_out(rows.len() - 2 * END_ROWS, "row")];
         [&rows[..END_ROWS], &gap, &rows[rows.len() - END_ROWS..]].concat()
     })
 }

@@ -4,7 +4,7 @@ use mm_proto::v1::{Action, ApprovalAnswered, ApprovalAsked, Decision, ToolFinish
 
 use super::{
     changes, diff,
-    layout::{self, Break, Margin},
+    layout::{self, Break, Margin, left_out},
     safe,
     style::{ACCENT, BAD, BOLD, Line, PLAIN, QUIET, Span, WARNING},
     usage::plural,
@@ -192,11 +192,6 @@ impl Frame {
 fn shown(line: &str) -> Span {
     let last = line.rsplit('\r').find(|part| !part.is_empty());
     Span::styled(safe::text(last.unwrap_or_default()), QUIET)
-}
-
-pub(super) fn left_out(count: usize, noun: &str) -> Line {
-    let text = format!("  … {}", plural(count, &format!("more {noun}")));
-    Span::styled(text, QUIET).into()
 }
 
 fn failure(word: &str) -> Line {

@@ -93,6 +93,10 @@ impl Transcript {
         }
     }
 
+    pub fn is_reasoning(&self) -> bool {
+        (self.stream.as_ref()).is_some_and(|it| it.voice == Voice::Other)
+    }
+
     pub fn has_finished(&self) -> bool {
         !self.finished.is_empty()
     }

@@ -2,7 +2,8 @@
 
 use mm_proto::v1::{ChangeKind, follow_response::Item};
 use mm_tests::{
-    Fixture, Gate, Reply, Terminal, assert_contains, assert_lacks, call, json, status, text,
+    Fixture, Gate, Reply, Terminal, assert_contains, assert_lacks, call, json, reasoning, status,
+    text,
 };
 
 const HALF: &str = r#"{"path": "a.py", "content": "one\ntw\u00f6\u001b[2J\nthr"#;
@@ -197,4 +198,17 @@ async fn a_long_question_is_folded_until_ctrl_o() {
     assert_contains!(fx.server.last_request().last_text(), "row 50.");
     tty.press("\x0f");
     tty.shows("row 50.").await;
+}
+
+#[tokio::test]
+async fn the_key_that_ends_reasoning_is_offered_only_meanwhile() {
+    let (fx, thinking, answering) = (Fixture::new(), Gate::new(), Gate::new());
+    let thought = reasoning("Hm.").hold(&thinking);
+    fx.server.script([thought.text("So").hold(&answering)]);
+    let tty = prompt(&fx).await;
+
+    tty.shows("ctrl+t answers now").await;
+    thinking.release();
+
+    assert_contains!(tty.hides("ctrl+t").await, "esc stops");
 }
