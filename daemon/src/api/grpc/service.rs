@@ -10,7 +10,7 @@ use mm_proto::v1::{
     agent_service_server::AgentService,
     {self as pb},
 };
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::block_in_place};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
