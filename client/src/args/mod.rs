@@ -102,6 +102,14 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<PermissionsCommand>,
     },
+    /// List the commands that a session has running in the background, or stop them
+    Jobs {
+        #[command(flatten)]
+        target: Target,
+        /// Stop the job with this id, or `all`
+        #[arg(long, value_name = "ID")]
+        stop: Option<String>,
+    },
     /// Summarise a session's older history now
     Compact {
         #[command(flatten)]

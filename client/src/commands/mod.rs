@@ -7,6 +7,7 @@ mod downloads;
 mod engine;
 mod first_run;
 mod generate;
+mod jobs;
 mod lists;
 mod manage;
 mod permissions;
@@ -68,6 +69,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         Command::Engine(command) => context().await?.engine(command).await,
         Command::Mode { to, target } => context().await?.set_mode(target, to).await,
         Command::Permissions { command } => context().await?.permissions(command).await,
+        Command::Jobs { target, stop } => context().await?.jobs(target, stop).await,
         Command::Trust => context().await?.trust().await,
         Command::Show(target) => context().await?.show(target).await,
         Command::Watch(target) => context().await?.watch(target).await,

@@ -182,6 +182,7 @@ pub fn line(chat: &Chat, columns: usize) -> Line {
             .filter(|&it| it != Think::On)
             .map(|it| format!("think {}", it.name())),
         (chat.daemon().options.until.as_ref()).map(|it| format!("until {}", safe::line(it))),
+        (session.jobs > 0).then(|| plural(session.jobs as usize, "job")),
         others(&session.clients, chat.daemon().name(), narrow),
         session.activity.as_ref().and_then(background),
     ];

@@ -3,6 +3,7 @@
 mod client;
 mod follow;
 mod handle;
+pub mod jobs;
 pub mod open;
 pub mod rules;
 

@@ -1,5 +1,6 @@
 //! `/commands` and `!command`. Each slash command is a row in `table.rs`.
 
+mod jobs;
 mod mcp;
 mod model;
 mod permissions;

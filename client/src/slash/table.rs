@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{mcp, model, permissions, questions, reports, rewind, session};
+use super::{jobs, mcp, model, permissions, questions, reports, rewind, session};
 use crate::{
     args::Options,
     chat::{Chat, Effect, Lane, then},
@@ -80,6 +80,8 @@ pub const COMMANDS: &[SlashCommand] = &[
     row("context", "", "Show what fills the window", AtPrompt(session::context)),
     row("mcp", "", "Show each MCP server's state and cost",
         Anywhere("Asking the servers", |session, _| mcp::report(session).map_ok(Shown::Verbatim).boxed())),
+    row("jobs", "[stop ID]", "List background jobs, or stop one",
+        Anywhere("Looking at jobs", |session, words| jobs::run(session, words).map_ok(Shown::Verbatim).boxed())),
     row("fork", "[NAME]", "Go on in a copy of this session", AtPrompt(session::fork)),
     row("rename", "NAME", "Name this session", AtPrompt(session::rename)),
     row("export", "[FILE]", "Save the session as Markdown or .json", AtPrompt(session::export)),

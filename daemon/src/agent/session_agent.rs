@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 
 use super::{services::Services, workspace::Workspace};
 use crate::{
-    core::{error::Result, event::Severity},
+    core::{
+        error::Result,
+        event::{Event, Severity},
+    },
     log::{ActivityKind, Showing, Writer},
     models::{Lease, Model, Piece, Priority, Wait},
     store::Row,
@@ -48,6 +51,12 @@ impl Agent {
     pub fn warn(&self, warnings: impl IntoIterator<Item = String>) -> Result<()> {
         let mut new = self.workspace.new_warnings(warnings).into_iter();
         new.try_for_each(|warning| self.log.notice(Severity::Warning, warning))
+    }
+
+    /// Logs the background jobs that have ended. In a turn, call it only after a step's last result.
+    pub fn report_ended_jobs(&self) -> Result<()> {
+        let mut ended = self.workspace.toolbox().jobs().take_ended().into_iter();
+        ended.try_for_each(|end| self.log.append(Event::JobEnded(end)).map(drop))
     }
 
     /// Tells clients which model and window the session is headed for.

@@ -96,6 +96,8 @@ pub enum Event {
         failed: bool,
         note: String,
     },
+    /// Within a turn the model hears of it at once, and else with the next question.
+    JobEnded(JobEnd),
     Undone(Undone),
     Redone(Undone),
     Rewound(Rewound),
@@ -382,6 +384,15 @@ pub struct ImagesLeftOut {
     /// The event that made each one's message, and its index there. In order.
     pub images: Vec<(u64, usize)>,
     /// Ends the message's text, once for each image.
+    pub note: String,
+}
+
+/// A background job has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobEnd {
+    /// For the user.
+    pub text: String,
+    /// For the model.
     pub note: String,
 }
 

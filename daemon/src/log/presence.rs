@@ -38,6 +38,8 @@ pub struct Status {
     /// The session's task has a job, if only idle work that waits.
     pub working: bool,
     pub activity: Option<Activity>,
+    /// How many background jobs run.
+    pub jobs: usize,
     pub clients: Vec<String>,
     pub queue: Vec<Waiting>,
     pub approval: Option<u64>,
@@ -89,6 +91,7 @@ impl Status {
             turn_mode: None,
             working: false,
             activity: None,
+            jobs: 0,
             clients: Vec::new(),
             queue: Vec::new(),
             approval: None,
@@ -108,6 +111,7 @@ impl Live {
     fn adopt(&mut self, logged: Status) {
         self.status = Arc::new(Status {
             working: self.status.working,
+            jobs: self.status.jobs,
             activity: self.status.activity.clone(),
             clients: self.status.clients.clone(),
             ..logged
@@ -190,6 +194,12 @@ impl Presence {
     pub fn show_working(&self, working: bool) {
         if self.0.borrow().status.working != working {
             self.edit_status(|status| status.working = working);
+        }
+    }
+
+    pub fn show_jobs(&self, jobs: usize) {
+        if self.0.borrow().status.jobs != jobs {
+            self.edit_status(|status| status.jobs = jobs);
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, future, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::sleep,
@@ -21,6 +24,7 @@ use crate::{
         event::{Event, Outcome, Question, Verdict},
     },
     log::Writer,
+    tools::Group,
 };
 
 const MAX_QUEUE: usize = 100;
@@ -82,7 +86,12 @@ impl Task {
     /// `unload` is called when the session has long been idle, and closes the log if it may go.
     pub async fn run(mut self, shutdown: CancellationToken, unload: impl Fn()) {
         let log = Arc::clone(self.log());
+        let background = self.agent.workspace().toolbox().jobs().clone();
+        let mut changes = background.changes();
         loop {
+            let background_jobs = background.ids().len();
+            log.presence().show_jobs(background_jobs);
+            self.report_ended_jobs();
             let is_free = self.job.is_none();
             log.presence().show_working(!is_free);
             tokio::select! {
@@ -92,7 +101,8 @@ impl Task {
                 // First, so that a new turn has begun before the next command can cancel it.
                 () = finish(&mut self.job) => self.job_ended(),
                 Some(command) = self.commands.recv() => command(&mut self),
-                () = sleep(LINGER), if is_free => unload(),
+                Ok(()) = changes.changed() => {}
+                () = sleep(LINGER), if is_free && background_jobs == 0 => unload(),
             }
         }
         let must_finish = matches!(
@@ -104,6 +114,17 @@ impl Task {
         );
         if must_finish || self.stop_turn(Outcome::Interrupted).is_some() {
             finish(&mut self.job).await;
+        }
+        let groups = background.take_all(Some("was stopped with the daemon"));
+        self.report_ended_jobs();
+        join_all(groups.into_iter().map(Group::end)).await;
+    }
+
+    /// A running turn does this itself, between its steps.
+    fn report_ended_jobs(&self) {
+        if self.log().running_turn().is_none() {
+            // Only storage can fail here, and the log has then told every client.
+            let _ = self.agent.report_ended_jobs();
         }
     }
 

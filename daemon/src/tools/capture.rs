@@ -58,6 +58,12 @@ impl Capture {
         self.saved.as_ref().map(|(path, _)| &**path)
     }
 
+    /// The last `bytes` of the output.
+    pub fn end(&mut self, bytes: usize) -> String {
+        let tail = self.tail.make_contiguous();
+        String::from_utf8_lossy(&tail[tail.len().saturating_sub(bytes)..]).into()
+    }
+
     /// The output in at most `bytes`. If it is cut, it says where the rest is.
     pub fn text(&mut self, bytes: usize) -> String {
         let head = String::from_utf8_lossy(&self.head).into_owned();

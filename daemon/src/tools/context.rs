@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::{
+    jobs::{Background, Jobs},
     mcp,
     permissions::{private::PrivateFiles, rule::Rule},
-    process::Background,
     sandbox::{guarded::History, session::SessionSandbox},
     seen::Seen,
 };
@@ -68,6 +68,7 @@ pub struct SessionState {
     /// `TMPDIR` in the sandbox.
     pub temporary: PathBuf,
     pub seen: Seen,
+    pub jobs: Jobs,
     /// Holds what commands write to the package caches.
     pub enclosure_files: PathBuf,
     pub sandbox: Arc<SessionSandbox>,

@@ -6,6 +6,8 @@ mod action;
 mod builtin;
 mod capture;
 mod context;
+mod jobs;
+mod listening;
 mod mcp;
 mod permissions;
 mod process;
@@ -27,6 +29,7 @@ pub use self::{
     action::{Action, Output},
     builtin::{TASK, other_names, parse_rule},
     context::{Request, Scope},
+    jobs::Job,
     mcp::{Health, mcp_prefix, mcp_server_of},
     permissions::{policy::Approval, rule::Rule},
     process::{Group, set_umask},

@@ -1,17 +1,13 @@
-//! Process groups that never outlive their owner, and those that sessions leave running.
+//! Process groups that never outlive their owner.
 
 use std::{
     fs,
     io::{self, PipeWriter, Write},
-    mem,
     process::Stdio,
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use futures_util::future::join_all;
-use parking_lot::Mutex;
 use rustix::{
     fs::Mode,
     process::{Pid, Signal, kill_process_group, setsid, test_kill_process_group, umask},
@@ -19,7 +15,6 @@ use rustix::{
 use tokio::{
     process::{Child, Command},
     task::{block_in_place, spawn_blocking},
-    time::sleep,
 };
 
 /// Reads a group's id, then ends the group when its input closes without a second line. That also
@@ -103,7 +98,17 @@ impl Group {
 /// A group's processes, for one who does not own them.
 pub struct Members(Pid);
 
+pub struct Member {
+    pub id: i32,
+    /// Whether it runs, or waits for a processor or a disk.
+    pub is_busy: bool,
+}
+
 impl Members {
+    pub fn list(&self) -> Vec<Member> {
+        block_in_place(|| members(self.0).collect())
+    }
+
     pub fn are_alive(&self) -> bool {
         block_in_place(|| has_members(self.0))
     }
@@ -130,85 +135,25 @@ pub fn set_umask(command: &mut Command, mask: u32) {
     }
 }
 
-/// Where `/proc` lists them, processes that made a group of their own count too.
 fn has_members(leader: Pid) -> bool {
-    let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-    let all = || fs::read_dir("/proc").into_iter().flatten().flatten();
+    test_kill_process_group(leader).is_ok() || members(leader).next().is_some()
+}
+
+/// Where `/proc` lists them, with those that made a group of their own.
+fn members(leader: Pid) -> impl Iterator<Item = Member> {
+    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let ids = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     // Unless the ids have just wrapped around, the leader's descendants have higher ones.
-    let is_member =
-        |pid: Pid| pid.as_raw_pid() > leader.as_raw_pid() && session_of(pid) == Some(leader);
-    test_kill_process_group(leader).is_ok() || all().filter_map(pid).any(is_member)
-}
-
-fn session_of(pid: Pid) -> Option<Pid> {
-    // `getsid` in rustix assumes that there is one, which kernel threads lack.
-    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    let fields: Vec<_> = stat.rsplit(") ").next()?.splitn(5, ' ').collect();
-    match fields[..] {
-        [state, _, _, session, _] if state != "Z" => Pid::from_raw(session.parse().ok()?),
-        _ => None,
-    }
-}
-
-/// The groups that outlast their tool call.
-#[derive(Default)]
-pub struct Background(Arc<Mutex<Vec<LeftRunning>>>);
-
-struct LeftRunning {
-    session: String,
-    group: Group,
-    /// True until the end of the turn that left the group behind with `&`.
-    ends_on_cancel: bool,
-    is_new: bool,
-}
-
-impl Background {
-    /// Keeps a group until its last process has ended.
-    pub fn adopt(&self, session: &str, group: Group, ends_on_cancel: bool) {
-        let (all, members) = (self.0.clone(), group.members());
-        all.lock().push(LeftRunning {
-            session: session.into(),
-            group,
-            ends_on_cancel,
-            is_new: true,
-        });
-        tokio::spawn(async move {
-            while members.are_alive() {
-                sleep(Duration::from_secs(1)).await;
-            }
-            for ended in all.lock().extract_if(.., |it| it.group.id == members.0) {
-                ended.group.release();
-            }
-        });
-    }
-
-    pub fn has(&self, session: &str, id: i32) -> bool {
-        (self.0.lock().iter()).any(|it| it.session == session && it.group.id() == id)
-    }
-
-    /// Whether the session has left a group running since this was last asked.
-    pub fn has_new(&self, session: &str) -> bool {
-        let mut all = self.0.lock();
-        let own = all.iter_mut().filter(|it| it.session == session);
-        own.fold(false, |any, it| mem::take(&mut it.is_new) | any)
-    }
-
-    /// A later cancel spares the groups that outlast this turn.
-    pub fn end_turn(&self, session: &str, cancelled: bool) {
-        let is_of_turn =
-            |it: &mut LeftRunning| it.session == session && mem::take(&mut it.ends_on_cancel);
-        self.0
-            .lock()
-            .retain_mut(|it| !(is_of_turn(it) && cancelled));
-    }
-
-    pub fn end(&self, session: &str) {
-        self.0.lock().retain(|it| it.session != session);
-    }
-
-    /// Ends the groups with these ids, and waits until they have gone.
-    pub async fn stop(&self, is_meant: impl Fn(i32) -> bool) {
-        let meant = Vec::from_iter(self.0.lock().extract_if(.., |it| is_meant(it.group.id())));
-        join_all(meant.into_iter().map(|it| it.group.end())).await;
-    }
+    ids.filter(move |&id| id >= leader.as_raw_pid())
+        .filter_map(move |id| {
+            // `getsid` in rustix assumes that there is a session, which kernel threads lack.
+            let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+            let fields: Vec<_> = stat.rsplit(") ").next()?.splitn(5, ' ').collect();
+            let [state, _, _, session, _] = fields[..] else {
+                return None;
+            };
+            let is_busy = matches!(state, "R" | "D");
+            (state != "Z" && session.parse() == Ok(leader.as_raw_pid()))
+                .then_some(Member { id, is_busy })
+        })
 }

@@ -17,8 +17,8 @@ use super::{
     action::{Action, OnOutput, Output},
     builtin,
     context::{CallContext, Scope, SessionState, Shared},
+    jobs::{Background, Jobs},
     mcp,
-    process::Background,
     sandbox::{guarded, session::SessionSandbox},
     seen::{ALL_LINES, Seen},
 };
@@ -67,6 +67,7 @@ impl Tools {
                 saved_output: self.scratch(session).join("out"),
                 temporary: self.0.temporary.join(session),
                 seen: self.seen(session),
+                jobs: self.0.background.of(session),
                 enclosure_files: self.enclosure_files(session),
                 sandbox: self.sandbox(session),
                 histories: Mutex::default(),
@@ -83,7 +84,9 @@ impl Tools {
 
     /// Ends the session's background commands and deletes its saved output.
     pub fn remove(&self, session: &str) -> io::Result<()> {
-        self.0.background.end(session);
+        let jobs = self.0.background.of(session);
+        jobs.take_all(None);
+        jobs.take_ended();
         self.sandbox(session).close();
         path::remove_tree(&self.enclosure_files(session))?;
         path::remove_tree(&self.scratch(session))?;
@@ -91,7 +94,7 @@ impl Tools {
     }
 
     pub async fn shutdown(&self) {
-        tokio::join!(self.0.background.stop(|_| true), self.0.mcp.shutdown());
+        tokio::join!(self.0.background.shutdown(), self.0.mcp.shutdown());
         let open = Vec::from_iter(self.0.sandboxes.lock().values().filter_map(Weak::upgrade));
         join_all(
             open.into_iter()
@@ -190,7 +193,11 @@ impl Toolbox {
 
     /// Ends what a cancelled turn's commands left running with `&`.
     pub fn end_turn(&self, cancelled: bool) {
-        (self.session.shared.background).end_turn(&self.session.id, cancelled);
+        self.jobs().end_turn(cancelled);
+    }
+
+    pub fn jobs(&self) -> &Jobs {
+        &self.session.jobs
     }
 
     /// Disarms the repositories that background commands may have made. Returns warnings for the user.
@@ -201,7 +208,7 @@ impl Toolbox {
 
     /// Whether a command has gone into the background since this was last asked.
     pub fn has_left_more_running(&self) -> bool {
-        self.session.shared.background.has_new(&self.session.id)
+        self.jobs().has_new()
     }
 
     /// Notes that the model has been given this content of a file by other means than a tool.

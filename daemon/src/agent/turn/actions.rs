@@ -119,6 +119,7 @@ impl<'a> Actions<'a> {
                 content,
             })?;
         }
+        self.agent.report_ended_jobs()?;
         let problem = "the model keeps making the same call with the same result";
         match looping {
             Looping::No => {}

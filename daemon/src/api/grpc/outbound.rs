@@ -19,6 +19,7 @@ use crate::{
     },
     log::{Activity, ActivityKind, Item, Status},
     models::Offer,
+    tools::Job,
 };
 
 pub fn item(item: Item) -> pb::FollowResponse {
@@ -91,7 +92,17 @@ pub fn session(status: Arc<Status>) -> pb::Session {
         approval: status.approval.unwrap_or(0),
         context_tokens: status.tokens,
         working: status.working,
+        jobs: status.jobs as u32,
         window: status.window.unwrap_or(0),
+    }
+}
+
+pub fn job(job: Job) -> pb::Job {
+    pb::Job {
+        id: job.id,
+        command: job.command,
+        start_time_ms: job.start.as_millisecond(),
+        ports: job.ports.into_iter().map(u32::from).collect(),
     }
 }
 
@@ -270,6 +281,10 @@ fn kind(event: Event) -> Option<Kind> {
         } => Kind::Notice(pb::Notice {
             severity: severity(level).into(),
             text,
+        }),
+        Event::JobEnded(end) => Kind::Notice(pb::Notice {
+            severity: pb::Severity::Info.into(),
+            text: end.text,
         }),
         Event::Compacted(compaction) => Kind::Compacted(compacted(compaction)),
         Event::CommandRan {

@@ -286,6 +286,26 @@ impl AgentService for Api {
         reply(pb::RevokeRulesResponse {})
     }
 
+    async fn list_jobs(
+        &self,
+        request: Request<pb::ListJobsRequest>,
+    ) -> Reply<pb::ListJobsResponse> {
+        let session = self.sessions.open(&request.get_ref().session)?;
+        let jobs = session.workspace().toolbox().jobs().list();
+        let jobs = jobs.into_iter().map(outbound::job).collect();
+        reply(pb::ListJobsResponse { jobs })
+    }
+
+    async fn stop_job(&self, request: Request<pb::StopJobRequest>) -> Reply<pb::StopJobResponse> {
+        let pb::StopJobRequest { session, id } = request.into_inner();
+        let session = self.sessions.open(&session)?;
+        let jobs = session.workspace().toolbox().jobs();
+        match jobs.stop(id, Some("was stopped by the user")).await {
+            true => reply(pb::StopJobResponse {}),
+            false => Err(Error::NotFound(format!("this session has no job {id}")).into()),
+        }
+    }
+
     async fn preread(&self, request: Request<pb::PrereadRequest>) -> Reply<pb::PrereadResponse> {
         let request = request.into_inner();
         Draft::check_size(&request.draft)?;

@@ -106,6 +106,8 @@ impl Conversation {
             Event::TurnEnded { outcome, .. } => self.end_turn(turn, *outcome),
             Event::Compacted(compacted) => self.rewrite(&compacted.rewrite),
             Event::ImagesLeftOut(images) => self.leave_out(images),
+            Event::JobEnded(end) if turn == 0 => self.told.pending.push(end.note.clone()),
+            Event::JobEnded(end) => self.add_aside(number, turn, end.note.clone().into()),
             Event::CommandRan { note, .. } => self.told.pending.push(note.clone()),
             Event::Undone(undone) | Event::Redone(undone) => {
                 self.told.pending.push(undone.note.clone());

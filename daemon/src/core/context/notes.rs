@@ -171,6 +171,16 @@ pub fn command_ran(command: &str, output: &str) -> String {
     note(&format!("The user ran `{command}`:\n{output}\n"))
 }
 
+pub fn job_ended(text: &str, output: &str) -> String {
+    match output.trim() {
+        "" => note(text),
+        output => format!(
+            "{}\n{output}",
+            note(&format!("{text}\nIts last output follows."))
+        ),
+    }
+}
+
 pub fn left_out(notes: usize) -> String {
     note(&format!(
         "{notes} earlier notes on what the user did are left out to save room."

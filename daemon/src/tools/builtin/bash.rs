@@ -22,6 +22,7 @@ use super::{
     descriptor::Descriptor,
     parameter::{Kind::*, Role::*},
     pipe_reader::PipeReader,
+    start_up,
 };
 use crate::{
     core::choice::Mode,
@@ -37,8 +38,8 @@ use crate::{
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
-/// How long a background command is watched, to catch one that fails at once.
-const START_UP: Duration = Duration::from_secs(1);
+/// How long a shell that was told to end is waited for.
+const DYING: Duration = Duration::from_secs(1);
 /// How long to read on after the shell has gone, if something else holds its pipe.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 /// Linux takes no longer argument than 128 KiB.
@@ -113,7 +114,7 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
     );
     // In the sandbox, one command cannot signal another's processes.
     let id = command.trim().strip_prefix(STOP);
-    let is_running = |&id: &i32| (context.session.shared.background).has(&context.session.id, id);
+    let is_running = |id: &i32| context.session.jobs.ids().contains(id);
     if let Some(id) = id.and_then(|id| id.parse().ok()).filter(is_running) {
         return Ok(stop(command, id, context.scope.mode));
     }
@@ -139,7 +140,12 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
         false => policy::for_command(&command, reason, &context.scope),
     });
     let seconds = arguments.timeout.filter(|&seconds| seconds > 0);
-    let timeout = seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs);
+    let usual = if arguments.background {
+        start_up::PATIENCE
+    } else {
+        DEFAULT_TIMEOUT
+    };
+    let timeout = seconds.map_or(usual, Duration::from_secs);
     let looking = match arguments.background {
         true => None,
         false => looking::admit(&command, &directory, context)?,
@@ -166,7 +172,7 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
 fn stop(command: String, id: i32, mode: Mode) -> Action {
     let mut action = Action::new(command, None, move |context, _| {
         Box::pin(async move {
-            context.session.shared.background.stop(|it| it == id).await;
+            context.session.jobs.stop(id, None).await;
             Ok(String::from("Stopped").into())
         })
     });
@@ -225,24 +231,22 @@ impl ShellCommand {
             spawned.with_context(|| format!("Cannot start a shell in {}", directory.display()))
         })?;
         let mut reader = PipeReader::new(pipe, Capture::new(context));
-        let patience = if self.background {
-            START_UP
-        } else {
-            self.timeout
+        let (patience, gate) = (self.timeout, guard.as_ref().and_then(Guard::gate));
+        let shell = (&mut reader, &mut child);
+        let (ending, progress) = match self.background {
+            true => {
+                start_up::watch(shell, &group.members(), patience, gate, context, on_output).await?
+            }
+            false => (
+                attend(shell, patience, gate, context, on_output).await?,
+                None,
+            ),
         };
-        let gate = guard.as_ref().and_then(Guard::gate);
-        let ending = attend(
-            (&mut reader, &mut child),
-            patience,
-            gate,
-            context,
-            on_output,
-        )
-        .await?;
         let status = ending.status();
 
         let mut notes = Vec::from_iter(status.and_then(describe));
         let timed_out = status.is_none() && !self.background;
+        notes.extend(progress);
         let mut group = Some(group);
         if let Some(group) = group.take_if(|_| timed_out) {
             notes.push(match ending {
@@ -252,21 +256,26 @@ impl ShellCommand {
                     patience.as_secs()
                 ),
             });
-            _ = tokio::join!(group.end(), timeout(START_UP, child.wait()));
+            _ = tokio::join!(group.end(), timeout(DYING, child.wait()));
         }
         _ = timeout(LAST_WORDS, reader.read_to_end()).await;
         reader.send(on_output);
 
+        let mut job = None;
         if let Some(group) = group {
             let is_alive = group.members().are_alive();
-            if reader.is_open() && is_alive {
+            let is_named = is_alive && (reader.is_open() || self.background);
+            if is_named {
                 let (id, file) = (group.id(), reader.capture.save());
                 let file = file.map(|file| format!(" Its output goes to {}", file.display()));
                 let file = file.unwrap_or_default();
                 notes.push(format!("Still running; `{STOP}{id}` stops it.{file}"));
             }
             match is_alive {
-                true => (session.shared.background).adopt(&session.id, group, !self.background),
+                true => {
+                    job = Some(session.jobs.adopt(group, &self.command, !self.background))
+                        .filter(|_| is_named);
+                }
                 false => group.release(),
             }
         }
@@ -289,8 +298,7 @@ impl ShellCommand {
         let notes: String = notes.iter().map(|note| format!("\n[{note}]")).collect();
         let room = context.scope.output_bytes.saturating_sub(notes.len());
         let printed = reader.capture.text(room);
-        // A process that is still running would block on a full pipe, or die on a closed one.
-        tokio::spawn(async move { tokio::join!(reader.read_to_end(), child.wait()) });
+        tokio::spawn(start_up::read_on(reader, child, job));
 
         let refusal = undone.or_else(|| guard?.refusal(&printed));
         let text = match (printed.trim_end(), notes.trim_start()) {

@@ -14,6 +14,7 @@ mod parameter;
 mod pipe_reader;
 mod placeholder;
 mod replace;
+mod start_up;
 
 use anyhow::bail;
 

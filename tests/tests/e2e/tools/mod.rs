@@ -5,6 +5,8 @@ mod bash;
 mod encodings;
 mod files;
 #[cfg(target_os = "linux")]
+mod jobs;
+#[cfg(target_os = "linux")]
 mod looking;
 mod mcp;
 mod mcp_forms;

@@ -5,7 +5,6 @@ use std::{
     io::{self, ErrorKind, Write},
     net::{self, IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
     os::{fd::OwnedFd, unix::net::UnixStream},
-    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -19,7 +18,7 @@ use tokio::{
 };
 
 use super::descriptors;
-use crate::files::path;
+use crate::tools::listening;
 
 const MAX_FORWARDED: usize = 64;
 /// How long a port stays taken on the host after its server has gone.
@@ -187,13 +186,8 @@ fn bind_on_host(mut port: u16) -> io::Result<Vec<TcpListener>> {
 
 /// The TCP ports that listen in the network of a process, as `/proc` names it.
 pub fn listening_ports(process: &str) -> HashSet<u16> {
-    const LISTEN: &str = "0A";
-    let directory = Path::new("/proc").join(process).join("net");
-    let tables = ["tcp", "tcp6"].map(|name| path::read_text(&directory.join(name)));
-    let port = |row: &str| match Vec::from_iter(row.split_whitespace().take(4))[..] {
-        [_, local, _, LISTEN] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
-        _ => None,
-    };
-    let rows = tables.iter().flat_map(|table| table.lines());
-    rows.filter_map(port).collect()
+    listening::sockets(process)
+        .into_iter()
+        .map(|(port, _)| port)
+        .collect()
 }
