@@ -5,6 +5,7 @@ mod engine;
 mod environment;
 mod file;
 mod mcp_json;
+mod proxies;
 mod scalar;
 mod schema;
 pub mod secrets;

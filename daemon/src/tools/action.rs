@@ -54,10 +54,11 @@ impl Action {
     }
 
     /// Stands for the rest of a running call, which needs this approval.
-    pub fn going_on(approval: Approval) -> Self {
-        Self::new(String::new(), Some(approval), |_, _| {
+    pub fn going_on(approval: Approval, may_write: bool) -> Self {
+        let rest = Self::new(String::new(), Some(approval), |_, _| {
             Box::pin(async { Ok(Output::default()) })
-        })
+        });
+        Self { may_write, ..rest }
     }
 
     /// An action that only reads, on a thread that a cancel does not wait for.

@@ -305,7 +305,7 @@ impl<'a> Attempt<'a> {
                 // The tool may itself be waiting for the server, as `mm ask` in a command does.
                 () = &mut hold, if self.reservation.is_some() => *self.reservation = None,
                 Some(Request { reason, rules, answer }) = requested.recv() => {
-                    let rest = Action::going_on(Approval { reason, rules });
+                    let rest = Action::going_on(Approval { reason, rules }, may_write);
                     _ = answer.send(self.objection(&rest).await?);
                 }
             }

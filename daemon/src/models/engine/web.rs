@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Client, NoProxy, Proxy, RequestBuilder, redirect::Policy};
+use reqwest::{Client, RequestBuilder, redirect::Policy};
 use url::Url;
 
 use super::model_files::off_runtime;
@@ -25,31 +25,12 @@ pub struct Web {
 impl Web {
     /// Uses the caller's proxies. The token is not sent on when a redirect leads to another host.
     pub async fn new(environment: &Environment, token: Option<String>) -> Result<Self> {
-        let variable = |name: &str| {
-            let upper = environment.get(&name.to_uppercase());
-            environment.get(name).or(upper)
-        };
-        let mut proxies = Vec::new();
-        for (name, proxy) in [
-            ("https_proxy", variable("https_proxy").map(Proxy::https)),
-            ("http_proxy", variable("http_proxy").map(Proxy::http)),
-            ("all_proxy", variable("all_proxy").map(Proxy::all)),
-        ] {
-            let Some(proxy) = proxy else { continue };
-            let proxy = proxy.map_err(|_| Error::Blocked(format!("{name} is not a URL")))?;
-            proxies.push(proxy.no_proxy(variable("no_proxy").and_then(NoProxy::from_string)));
-        }
+        let environment = environment.clone();
         let client = move |redirects| {
-            let builder = Client::builder()
-                .user_agent(concat!("mm/", env!("CARGO_PKG_VERSION")))
+            let builder = (environment.web_client()?)
                 .connect_timeout(CONNECT_LIMIT)
                 .read_timeout(SILENCE_LIMIT)
-                .redirect(redirects)
-                .no_proxy();
-            let builder = proxies
-                .iter()
-                .cloned()
-                .fold(builder, |it, proxy| it.proxy(proxy));
+                .redirect(redirects);
             builder.build().map_err(|it| Error::Blocked(cause(&it)))
         };
         install_crypto();

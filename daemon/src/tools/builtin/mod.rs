@@ -10,6 +10,7 @@ mod write;
 mod attend;
 mod change;
 mod descriptor;
+mod page;
 mod parameter;
 mod pipe_reader;
 mod placeholder;

@@ -12,13 +12,16 @@ use serde::Deserialize;
 
 use super::{
     descriptor::Descriptor,
+    page,
     parameter::{Kind::*, Role::*},
 };
 use crate::{
     core::chat::Image,
     files::path,
     tools::{
-        Access, Action, CallContext, Matching, Output, policy,
+        Access, Action, CallContext, Matching, Output,
+        permissions::rule::is_url,
+        policy,
         seen::ALL_LINES,
         text::{BOM, MAX_FILE_BYTES, MAX_IMAGE_BYTES, binary_kind},
     },
@@ -30,9 +33,9 @@ const NOTE_BYTES: usize = 100;
 pub const TOOL: Descriptor = Descriptor {
     name: "read",
     other_names: "readfile view viewfile cat openfile",
-    description: "Read a file from line offset.",
+    description: "Read a file or URL from line offset.",
     parameters: &[
-        Required.of("path", Text, "dirpath relativepath"),
+        Required.of("path", Text, "dirpath relativepath url"),
         Optional.of(
             "offset",
             Count,
@@ -86,16 +89,21 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
         let limit = *max_lines.get_or_insert(count);
         ensure!(limit == count, "`limit` and `end_line` disagree.");
     }
+    let reading = move |path| Reading {
+        path,
+        first_line,
+        max_lines: max_lines.unwrap_or(usize::MAX),
+    };
+    if is_url(&arguments.path) {
+        let show = move |copy, context: &CallContext| reading(copy).run(context);
+        return page::prepare(&arguments.path, first_line, context, show);
+    }
     let target = context.target(&arguments.path)?;
     let approval = policy::for_file(Access::Read, &target, context);
     let name = context.shown(&target.path);
     // The project itself is no file to remember.
     let file = Some(target.path.clone()).filter(|path| *path != context.project);
-    let reading = Reading {
-        path: target.path,
-        first_line,
-        max_lines: max_lines.unwrap_or(usize::MAX),
-    };
+    let reading = reading(target.path);
     Ok(Action::reading(
         name.clone(),
         file,

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use url::Url;
+
 use super::{
     rule::{Access, Matching, Rule},
     syntax,
@@ -115,6 +117,14 @@ pub fn for_tool(tool: &str, reason: &str, scope: &Scope) -> Option<Approval> {
     })
 }
 
+pub fn for_page(url: &Url, reason: &str, scope: &Scope) -> Option<Approval> {
+    let is_allowed = scope.mode == Mode::Full || scope.allow.iter().any(|r| r.allows_page(url));
+    (!is_allowed).then(|| Approval {
+        reason: reason.into(),
+        rules: Vec::from_iter(Rule::for_page(url)),
+    })
+}
+
 pub fn ask_each_time(reason: &str) -> Option<Approval> {
     Some(Approval {
         reason: reason.into(),
@@ -220,6 +230,7 @@ mod tests {
             ("bash()", "one command"),
             ("edit()", "a path or a glob"),
             ("read([a)", "unclosed"),
+            ("read(https://docs.rs/tokio)", "one host"),
         ] {
             let error = parse_rule(rule).unwrap_err();
             assert!(error.contains(advice), "{error}");

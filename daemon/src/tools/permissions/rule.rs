@@ -6,11 +6,12 @@ use std::{
 };
 
 use globset::{GlobBuilder, GlobMatcher};
+use url::Url;
 
 use super::syntax::{self, Word};
 use crate::{config::Environment, tools::mcp::mcp_server_of};
 
-const FORMS: &str = "write bash(COMMAND), bash(COMMAND *), edit(GLOB), read(GLOB), network, SERVER__TOOL or SERVER__*";
+const FORMS: &str = "write bash(COMMAND), bash(COMMAND *), edit(GLOB), read(GLOB), read(https://HOST), network, SERVER__TOOL or SERVER__*";
 
 /// "Always" on one of these covers any further arguments. On another command, only the same ones.
 const ROUTINE: &[&str] = &[
@@ -66,6 +67,8 @@ enum Kind {
         base: String,
         rest: Option<GlobMatcher>,
     },
+    /// The pages of a host, as [`host_of`] names it.
+    Pages(String),
     /// The rule's text is the tool's name, or `SERVER__*`.
     Name,
 }
@@ -103,6 +106,29 @@ fn files_kind(access: Access, pattern: &str) -> Result<Kind, String> {
     })
 }
 
+fn pages_kind(pattern: &str) -> Result<Kind, String> {
+    let url = Url::parse(pattern).map_err(|error| error.to_string())?;
+    let host = host_of(&url);
+    let is_whole_host = matches!(url.path(), "/" | "/*" | "/**") && url.query().is_none();
+    if !is_whole_host || host.contains('*') || !url.username().is_empty() {
+        return Err("give one host without a path, as in read(https://docs.rs)".into());
+    }
+    Ok(Kind::Pages(host))
+}
+
+pub fn is_url(path: &str) -> bool {
+    let scheme = path
+        .trim_start()
+        .split_once("://")
+        .map(|(scheme, _)| scheme);
+    scheme.is_some_and(|it| it.eq_ignore_ascii_case("http") || it.eq_ignore_ascii_case("https"))
+}
+
+/// With the port, unless it is the scheme's own. So a host is the same over http and https.
+pub fn host_of(url: &Url) -> String {
+    url[url::Position::BeforeHost..url::Position::AfterPort].to_owned()
+}
+
 impl Rule {
     /// `matching_of` is given the name of the rule's tool.
     pub fn parse(
@@ -114,6 +140,9 @@ impl Rule {
         let (tool, pattern) = parts.map_or((&*text, None), |(tool, p)| (tool, Some(p.trim())));
         let kind = match matching_of(tool.trim()) {
             Some(Matching::Commands) => command_kind(pattern.unwrap_or("*")),
+            Some(Matching::Files(Access::Read)) if pattern.is_some_and(is_url) => {
+                pages_kind(pattern.unwrap_or_default())
+            }
             Some(Matching::Files(Access::Read)) => {
                 files_kind(Access::Read, pattern.unwrap_or("/**"))
             }
@@ -150,6 +179,15 @@ impl Rule {
         };
         let matching = Matching::Files(access);
         Self::parse(&format!("{tool}({pattern})"), |_| Some(matching)).ok()
+    }
+
+    pub(super) fn for_page(url: &Url) -> Option<Self> {
+        let text = format!("read({}://{})", url.scheme(), host_of(url));
+        Self::parse(&text, |_| Some(Matching::Files(Access::Read))).ok()
+    }
+
+    pub(super) fn allows_page(&self, url: &Url) -> bool {
+        matches!(&self.kind, Kind::Pages(host) if *host == host_of(url))
     }
 
     /// The path of a rule for files, less its stars: what its author can be taken to have meant.

@@ -16,6 +16,7 @@ mod network;
 mod other_agents;
 #[cfg(target_os = "linux")]
 mod packages;
+mod pages;
 mod project;
 #[cfg(target_os = "linux")]
 mod repositories;
