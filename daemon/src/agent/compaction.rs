@@ -8,7 +8,7 @@ use crate::{
     core::{
         calls::{Reader, resembles_call},
         chat::Usage,
-        context::{Budget, Conversation, notes, slices},
+        context::{Budget, Conversation, notes},
         error::{Error, Result},
         event::{Compacted, Event, Rewrite, Setup},
     },
@@ -289,7 +289,7 @@ async fn write_summary(
             .presence()
             .show(ActivityKind::Compacting, purpose.background, "summarising");
     let warm = matches!(agent.workspace().cached_on(lease), Cached::Holds(_));
-    let reasoning = lease.settings().think && switch_rewrites_prefix(lease, request).await;
+    let reasoning = lease.settings().think && switch_rewrites_prefix(lease);
     let most = purpose.budget.summary() * if reasoning { 16 } else { 3 };
     let request = Request {
         reasoning,
@@ -319,7 +319,7 @@ async fn write_summary(
             return Err(NoSummary::Unusable("the model did not finish it"));
         }
     };
-    if warm && !reasoning && lease.settings().think && !lease.probe().exact && read_most(&usage) {
+    if warm && !reasoning && lease.settings().think && read_most(&usage) {
         lease.learn_habit(|habits| habits.switch_rewrites_prefix = true);
     }
     let summary = reader.finish(false, "").whole(&summary, "").text;
@@ -335,21 +335,9 @@ async fn write_summary(
 }
 
 /// Some templates say in the system text whether to reason. Turning it off would cost the cache.
-async fn switch_rewrites_prefix(lease: &Lease, request: Request<'_>) -> bool {
-    if !lease.probe().exact {
-        return lease.habits().switch_rewrites_prefix;
-    }
-    let render = async |reasoning| {
-        let request = Request {
-            reasoning,
-            ..request
-        };
-        lease.render(&request).await
-    };
-    match (render(true).await, render(false).await) {
-        (Ok(on), Ok(off)) => slices::common_prefix(&on, &off) < on.len() / 2,
-        _ => false,
-    }
+fn switch_rewrites_prefix(model: &Model) -> bool {
+    let rendered = model.template().map(|it| it.switch_rewrites_prefix);
+    rendered.unwrap_or(model.habits().switch_rewrites_prefix)
 }
 
 fn read_most(usage: &Usage) -> bool {

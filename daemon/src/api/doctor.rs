@@ -114,12 +114,7 @@ impl Doctor {
             self.say("model", Severity::Warning, warning);
         }
         self.window(&lease);
-        let tools = match probe.tools {
-            Some(true) => "the template carries them",
-            Some(false) => "described in the system prompt, since the template cannot carry them",
-            None => "the server does not say whether the template carries them",
-        };
-        self.say("tools", Severity::Info, tools);
+        self.template(&lease);
         self.idle_work(&lease);
         // A request for a model that is not listed could start a download.
         if probe.listed {
@@ -197,6 +192,25 @@ impl Doctor {
             finding.suggested_window = (probe.can_derive && larger > window).then_some(larger);
         }
         let _ = self.findings.send(finding);
+    }
+
+    fn template(&self, model: &Model) {
+        let template = model.template();
+        let tools = match template.map(|it| it.carries_tools).or(model.probe().tools) {
+            Some(true) => "the template carries them",
+            Some(false) => "described in the system prompt, since the template cannot carry them",
+            None => "the server does not say whether the template carries them",
+        };
+        self.say("tools", Severity::Info, tools);
+        let habits = match template {
+            Some(template) => template.describe().join("; "),
+            None => "not examined, since the server does not render prompts".into(),
+        };
+        self.say("template", Severity::Info, habits);
+        let changes = model.manner().describe();
+        if !changes.is_empty() {
+            self.say("history", Severity::Info, changes.join("; "));
+        }
     }
 
     fn idle_work(&self, model: &Model) {

@@ -6,7 +6,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
+use uuid::Uuid;
 
+use super::{manner::Manner, template::Template};
 use crate::core::chat::Prompt;
 
 /// A session that so many others have followed is simply displaced.
@@ -18,6 +20,8 @@ pub(super) struct Cache {
     /// since servers clear idle slots when they need the room.
     slots: Vec<Slot>,
     habits: HashMap<String, Habits>,
+    /// For each model, the probe's name for its template and what rendering that showed.
+    pub templates: HashMap<String, (Option<Uuid>, Option<Template>)>,
 }
 
 struct Slot {
@@ -55,7 +59,7 @@ pub enum Read {
     Text(Arc<str>),
 }
 
-/// What the daemon has seen a model and its template do.
+/// What the daemon has seen a model do, where no rendering of its template could tell.
 #[derive(Clone, Copy, Default)]
 pub struct Habits {
     /// The cache cannot go back to where a slice's placeholder question began.
@@ -64,6 +68,8 @@ pub struct Habits {
     pub drops_reasoning: bool,
     /// Turning reasoning off changes the start of the prompt.
     pub switch_rewrites_prefix: bool,
+    /// The manner that got past a refusal.
+    pub manner: Option<Manner>,
 }
 
 impl Cache {

@@ -134,14 +134,29 @@ impl Lease {
         self.permit.reserve()
     }
 
+    /// If the server refuses how the history is spelt, asks again in a plainer manner and keeps to that.
     pub async fn chat(&self, request: &Request<'_>) -> Result<Stream, Failure> {
         let optional = Vec::from_iter(self.reasoning_keys(request).into_iter().map(|(key, _)| key));
-        self.complete(
-            Api::OpenAi("chat/completions"),
-            self.body(request),
-            optional,
-        )
-        .await
+        let mut manner = self.manner();
+        let mut was_refused = false;
+        loop {
+            let body = self.body_in(manner, request);
+            match self
+                .complete(Api::OpenAi("chat/completions"), body, optional.clone())
+                .await
+            {
+                Ok(stream) => {
+                    if was_refused {
+                        self.learn_habit(|habits| habits.manner = Some(manner));
+                    }
+                    return Ok(stream);
+                }
+                Err(failure) => match manner.after(&failure, &request.prompt.messages) {
+                    Some(plainer) => (manner, was_refused) = (plainer, true),
+                    None => return Err(failure),
+                },
+            }
+        }
     }
 
     /// Records that the server now holds this conversation, which ends in its answer.
@@ -214,13 +229,9 @@ impl Lease {
 
     /// The text that the model would read. Only where the probe says `exact`.
     pub async fn render(&self, request: &Request<'_>) -> Result<String, Failure> {
-        let url = self.url(Api::Llama("apply-template"))?;
-        let reply = self
-            .endpoint()
-            .look_up(&url, Some(&self.body(request)))
-            .await?;
-        let prompt = reply["prompt"].as_str().map(String::from);
-        prompt.ok_or_else(|| Failure::refused(502, "the server did not show the prompt"))
+        self.endpoint()
+            .render(self.name(), &self.body(request))
+            .await
     }
 
     /// Posts any request for a completion, streamed or not. If a strict server refuses one of the

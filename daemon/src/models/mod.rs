@@ -13,6 +13,7 @@ mod in_flight;
 mod lease;
 mod library;
 mod listing;
+mod manner;
 mod model;
 mod piece;
 mod probe;
@@ -26,6 +27,7 @@ mod server;
 mod servers;
 mod sse_event;
 mod stream;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -41,3 +43,4 @@ pub use request::{Demand, Request};
 pub use resolve::{Models, Offer, Origin, Unresolved};
 pub use server::Server;
 pub use stream::Stream;
+pub use template::EarlierReasoning;

@@ -9,8 +9,10 @@ use serde_json::json;
 use super::{
     cache::{Cached, Habits},
     failure::Failure,
+    manner::Manner,
     probe::{Load, Probe},
     server::Server,
+    template::Template,
 };
 use crate::{
     config::Settings,
@@ -102,7 +104,8 @@ impl Model {
     }
 
     pub fn tool_style(&self) -> ToolStyle {
-        match self.probe.tools {
+        let rendered = self.template().map(|template| template.carries_tools);
+        match rendered.or(self.probe.tools) {
             Some(false) => ToolStyle::Text,
             Some(true) | None => ToolStyle::Native,
         }
@@ -139,6 +142,7 @@ impl Model {
             Some(engine) => Arc::new(engine.probe(&self.name, &self.settings, load).await?),
             None => self.server.probe(&self.name, load).await,
         };
+        self.learn_template().await;
         let learnt: Option<Learnt> = self.store.recall(&self.subject())?;
         let learnt = learnt.filter(|learnt| {
             learnt.beside == (self.probe.window, self.settings.context_window)
@@ -156,6 +160,32 @@ impl Model {
             .filter(|&window| window > 0)
             .min();
         Ok(())
+    }
+
+    /// Once for each template. Rendering would wake a server that sleeps.
+    async fn learn_template(&self) {
+        let known = self.server.cache().templates.get(&self.name).map(|it| it.0);
+        if self.probe.exact
+            && self.probe.loaded
+            && known != Some(self.probe.template)
+            && let Ok(template) = self.server.endpoint.learn_template(&self.name).await
+        {
+            let learnt = (self.probe.template, template);
+            self.server
+                .cache()
+                .templates
+                .insert(self.name.clone(), learnt);
+        }
+    }
+
+    /// Known once the model has been loaded on a server that renders prompts.
+    pub fn template(&self) -> Option<Template> {
+        self.server.cache().templates.get(&self.name)?.1
+    }
+
+    pub fn manner(&self) -> Manner {
+        let rendered = self.template().map(|template| template.manner);
+        self.habits().manner.or(rendered).unwrap_or_default()
     }
 
     pub fn learn_window(&self, window: u32) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use uuid::Uuid;
 
 use super::{
     description::{Description, Descriptions},
@@ -34,8 +35,8 @@ pub struct Probe {
     pub window: Option<u32>,
     pub trained_window: Option<u32>,
     pub tools: Option<bool>,
-    /// The template lists tools but leaves the model's own calls out, so it would repeat them.
-    pub drops_calls: bool,
+    /// Differs for each chat template, and for each build of the server that renders it.
+    pub template: Option<Uuid>,
     pub vision: Option<bool>,
     pub thinking: Option<bool>,
     pub embedding: Option<bool>,
@@ -181,7 +182,11 @@ impl Sight {
         probe.exact = has_engine && window.is_some();
         probe.slots = count(&props["total_slots"]);
         probe.tools = props["chat_template_caps"]["supports_tools"].as_bool();
-        probe.drops_calls = props["chat_template_caps"]["supports_tool_calls"] == false;
+        let rendering = json!([template, props["chat_template_caps"], props["build_info"]]);
+        probe.template = Some(Uuid::new_v5(
+            &Uuid::NAMESPACE_OID,
+            rendering.to_string().as_bytes(),
+        ));
         probe.vision = props["modalities"]["vision"].as_bool();
         probe.thinking = ["enable_thinking", "<think>"]
             .iter()

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
-use super::{model::Model, result_images};
+use super::{manner::Manner, model::Model, result_images, template::EarlierReasoning};
 use crate::core::{
-    calls,
     chat::{Message, Prompt, ToolSpec},
     think::Effort,
 };
@@ -77,9 +76,14 @@ impl Model {
     }
 
     pub fn body(&self, request: &Request) -> Value {
+        self.body_in(self.manner(), request)
+    }
+
+    pub(super) fn body_in(&self, manner: Manner, request: &Request) -> Value {
         let Prompt { messages, tools } = request.prompt;
         let mut body = json!({"model": self.name()});
-        body["messages"] = messages.iter().map(|it| self.to_wire(it)).collect();
+        let messages = manner.spell(messages.iter().map(|it| self.visible(it)).collect());
+        body["messages"] = messages.iter().map(|it| it.to_wire()).collect();
         if !self.server().provider().images_in_results
             && let Some(messages) = body["messages"].as_array_mut()
         {
@@ -105,6 +109,12 @@ impl Model {
             }
         }
         merge(&mut body, self.reasoning_keys(request));
+        if let Some(EarlierReasoning::KeptBy(name, value)) = self.template().map(|it| it.reasoning)
+            && let Value::Null | Value::Object(_) = body["chat_template_kwargs"]
+            && body["chat_template_kwargs"][name].is_null()
+        {
+            body["chat_template_kwargs"][name] = value.into();
+        }
         if let Some(limit) = request.max_tokens {
             body["max_tokens"] = limit.into();
         }
@@ -122,19 +132,11 @@ impl Model {
         body
     }
 
-    fn to_wire(&self, message: &Message) -> Value {
-        match message {
-            // They are from before a switch of models, and would fail every request.
-            _ if self.probe().vision == Some(false) && message.has_images() => {
-                message.without_images().to_wire()
-            }
-            Message::Assistant(reply) if self.probe().drops_calls && !reply.calls.is_empty() => {
-                let written = Vec::from_iter(reply.calls.iter().map(calls::as_text));
-                let mut wire = message.to_wire();
-                wire["content"] = (reply.text.clone() + &written.join("\n")).into();
-                wire
-            }
-            _ => message.to_wire(),
+    /// Images from before a switch to a model that cannot see would fail every request.
+    fn visible(&self, message: &Arc<Message>) -> Arc<Message> {
+        match self.probe().vision == Some(false) && message.has_images() {
+            true => Arc::new(message.without_images()),
+            false => message.clone(),
         }
     }
 }

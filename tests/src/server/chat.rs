@@ -22,13 +22,24 @@ impl State {
     pub(super) fn chat(&mut self, mut request: Request) -> Exchange {
         let dialect = self.options.dialect;
         let is_preread = request.json["max_tokens"] == 1;
+        let prompt = match template::try_render(&request.json, &self.options) {
+            Ok(prompt) => prompt,
+            Err(refusal) => {
+                self.others.push(request.clone());
+                let reply = error(400, "invalid_request_error", &refusal);
+                return Exchange {
+                    request,
+                    reply,
+                    must_return: None,
+                };
+            }
+        };
         let index = if is_preread {
             self.checks.sendable(&request, dialect);
             None
         } else {
             Some(self.checks.chat(&request, dialect))
         };
-        let prompt = template::render(&request.json, &self.options);
         request.prompt_tokens = template::tokens(&prompt);
         let reply = self.refusal(&request).unwrap_or_else(|| {
             request.cached_tokens = self.cache.read(&prompt, &self.options);

@@ -59,8 +59,8 @@ impl Checks {
         self.sendable(request, dialect);
         let hashes = prefix_hashes(request);
         // A compaction that also changes the model, the tools or the system prompt is a new prefix.
-        let may_compact =
-            self.compactions && hashes.get(1).is_some_and(|it| self.prefixes.contains(it));
+        let head = usize::from(request.roles().first() == Some(&"system"));
+        let may_compact = self.compactions && self.prefixes.contains(&hashes[head]);
         if may_compact && request.asks_for_summary() {
             return index;
         }

@@ -1,5 +1,7 @@
 //! Which server the scripted one plays, and how it is set up.
 
+use super::template::Renderer;
+
 /// The model that a server offers unless told otherwise.
 pub const MODEL: &str = "test-model";
 
@@ -35,7 +37,9 @@ pub struct Options {
     pub router: bool,
     /// Whether the template can carry tools.
     pub tools: bool,
-    /// Whether llama-server says that the template renders earlier calls.
+    /// Takes the place of the built-in template.
+    pub renderer: Option<Renderer>,
+    /// Whether the template renders earlier calls.
     pub shows_calls: bool,
     pub vision: bool,
     /// The template keeps reasoning only after the last user message, as Qwen's do.
@@ -60,6 +64,7 @@ impl From<Dialect> for Options {
             loading: false,
             router: false,
             tools: true,
+            renderer: None,
             shows_calls: true,
             vision: false,
             drops_reasoning: false,

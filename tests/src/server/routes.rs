@@ -99,9 +99,10 @@ impl State {
             (LlamaCpp, "/slots") => (0..options.slots)
                 .map(|id| json!({"id": id, "n_ctx": window, "is_processing": false}))
                 .collect(),
-            (LlamaCpp, "/apply-template") => {
-                json!({"prompt": template::render(&request.json, &options)})
-            }
+            (LlamaCpp, "/apply-template") => match template::try_render(&request.json, &options) {
+                Ok(prompt) => json!({"prompt": prompt}),
+                Err(refusal) => return error(400, "invalid_request_error", &refusal),
+            },
             (LlamaCpp, "/tokenize") => {
                 if let Some(missing) = options.router.then(|| self.load(request.model())).flatten() {
                     return missing;

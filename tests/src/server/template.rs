@@ -1,5 +1,7 @@
 //! The chat template: a request in, a prompt out. Four bytes make a token.
 
+use std::{fmt, sync::Arc};
+
 use serde_json::Value;
 
 pub use super::request::{content, list};
@@ -17,6 +19,31 @@ pub struct Written {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<Call>,
+}
+
+/// A template that gives a request's prompt, or the words with which it refuses the request.
+#[derive(Clone)]
+pub struct Renderer(Arc<dyn Fn(&Value) -> Rendered + Send + Sync>);
+pub type Rendered = Result<String, String>;
+
+impl Renderer {
+    pub fn new(render: impl Fn(&Value) -> Rendered + Send + Sync + 'static) -> Self {
+        Self(Arc::new(render))
+    }
+}
+
+impl fmt::Debug for Renderer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Renderer")
+    }
+}
+
+/// With the options' own renderer, if they have one.
+pub(super) fn try_render(body: &Value, options: &Options) -> Rendered {
+    match &options.renderer {
+        Some(renderer) => renderer.0(body),
+        None => Ok(render(body, options)),
+    }
 }
 
 pub fn tokens(text: &str) -> usize {
@@ -39,6 +66,9 @@ pub fn render(body: &Value, options: &Options) -> String {
         let mut written = Written::from_message(message, options.dialect);
         if options.drops_reasoning && Some(index) < last_user {
             written.reasoning.clear();
+        }
+        if !options.shows_calls {
+            written.calls.clear();
         }
         prompt += &format!("<|{}|>\n{}", role(message), written.render());
         if index == 0 && options.tools {

@@ -39,6 +39,7 @@ mod streams;
 mod subtasks;
 mod systemd;
 mod taking_turns;
+mod templates;
 mod text_replies;
 mod tools;
 mod turn;

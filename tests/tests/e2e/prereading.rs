@@ -324,6 +324,8 @@ async fn a_lost_cache_is_explained() {
     assert_contains!(explanation().await, "nother session");
 
     fx.server.set(|options| options.drops_reasoning = true);
+    // A daemon examines a template only once.
+    fx.restart().await;
     fx.server.script([reasoning("Hm.").text(prose(1, 1500))]);
     assert_eq!(explanation().await, "");
     assert_contains!(explanation().await, "template");

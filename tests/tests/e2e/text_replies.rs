@@ -83,6 +83,15 @@ async fn an_announcement_gets_one_reminder() {
 }
 
 #[tokio::test]
+async fn a_plan_may_announce() {
+    let fx = Fixture::new();
+    fx.configure("mode: plan");
+    fx.server.script([text("I'll edit the file.")]);
+    fx.session("s").await.turn("Plan").await.completed();
+    assert_eq!(fx.server.requests().len(), 1);
+}
+
+#[tokio::test]
 async fn unreadable_markup_gets_a_reminder_and_never_succeeds() {
     let fx = full_mode(LlamaCpp);
     fx.server.script([

@@ -12,4 +12,6 @@ mod reading_ahead;
 mod reasoning;
 mod server_habits;
 mod servers;
+mod template_check;
+mod templates;
 mod tools;

@@ -107,6 +107,20 @@ impl LlamaServer {
         }
     }
 
+    /// Any build with any template, and the smallest model. It cannot be restarted.
+    pub fn rendering(program: &Path, template: &Path) -> Self {
+        let (model, port) = ("mamba", free_port());
+        let flags = &["--parallel", "1", "--no-warmup", "--verbosity", "1"];
+        let command = Self::command(program, model, template, flags, port);
+        let process = Listener::start(command, port, "health");
+        Self {
+            model,
+            template: "",
+            flags,
+            process,
+        }
+    }
+
     /// The same server at the same address, with nothing cached.
     pub fn restart(mut self) -> Self {
         let port = self.process.port;
@@ -133,28 +147,45 @@ impl LlamaServer {
 
     /// Calls one of the routes above `/v1`.
     pub fn call(&self, route: &str, body: Option<&Value>) -> Value {
+        let reply = self.try_call(route, body);
+        assert!(!reply.is_null() && reply.get("error").is_none(), "{reply}");
+        reply
+    }
+
+    /// The same, but an error is a reply too. Null if there is none.
+    pub fn try_call(&self, route: &str, body: Option<&Value>) -> Value {
         let mut curl = self.process.curl(route);
         if let Some(body) = body {
             curl.args(["--data", &body.to_string()]);
         }
-        serde_json::from_str(&run(&mut curl)).unwrap()
+        serde_json::from_slice(&curl.output().expect("curl starts").stdout).unwrap_or_default()
     }
 
     fn listen(model: &str, template: &str, flags: &[&str], port: u16) -> Listener {
-        let mut command = Command::new(installed("llama/bin/llama-server"));
+        let program = installed("llama/bin/llama-server");
+        let template = checkout(&format!("packaging/{template}"));
+        Listener::start(
+            Self::command(&program, model, &template, flags, port),
+            port,
+            "health",
+        )
+    }
+
+    fn command(program: &Path, model: &str, template: &Path, flags: &[&str], port: u16) -> Command {
+        let mut command = Command::new(program);
         command
             .env_clear()
             .arg("--model")
             .arg(installed(&format!("models/{model}.gguf")))
             .arg("--chat-template-file")
-            .arg(checkout(&format!("packaging/{template}")))
+            .arg(template)
             .args(["--alias", model, "--ctx-size", "8192"])
             .args(["--threads", &threads()])
             .args(["--port", &port.to_string()])
             .args(flags);
         // conda-forge's build has no half-precision instructions, so it writes faster in f32.
         command.args(["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]);
-        Listener::start(command, port, "health")
+        command
     }
 }
 

@@ -14,7 +14,7 @@ use super::policy;
 use crate::{
     agent::session_agent::Agent,
     core::{
-        chat::{Prompt, Usage},
+        chat::{Message, Prompt, Usage},
         context::slices::{self, MARKER},
         error::{Error, Result},
     },
@@ -65,7 +65,9 @@ pub(super) async fn run(
 ) -> Result<()> {
     let (workspace, log) = (agent.workspace(), agent.log());
     let reasoned = slices::droppable_reasoning(&log.conversation().prompt().messages).is_some();
-    if draft.is_none() && !(compacted || reasoned || log.gauge().last_count().is_none()) {
+    let moves_tools = model.template().is_some_and(|it| it.moves_tools);
+    let is_rewritten = compacted || reasoned || moves_tools;
+    if draft.is_none() && !(is_rewritten || log.gauge().last_count().is_none()) {
         return Ok(());
     }
     let shareable = |draft: &String| !draft.is_empty() && policy::against_drafts(model).is_none();
@@ -138,6 +140,11 @@ impl Target<'_> {
     }
 
     async fn start(&self, lease: &Lease, cached: Cached) -> Result<Start> {
+        if let Cached::Holds(Read::Messages(read)) = &cached
+            && let Some(rewritten) = self.rewritten_from(lease, read).await
+        {
+            return Ok(Start::At(rewritten));
+        }
         let is_first = self.prompt.messages.len() <= 2;
         let shared = match (cached, &self.text) {
             (Cached::Holds(Read::Text(read)), Some(text)) => {
@@ -161,6 +168,17 @@ impl Target<'_> {
         let rendered = lease.render(&lease.request(&prefix)).await;
         let rendered = rendered.map_err(|failure| unavailable(&failure))?;
         Ok(Start::At(slices::common_prefix(&rendered, text)))
+    }
+
+    /// Where the target departs from the request that got the last answer, if it does. A question
+    /// makes some templates move the tools, or take something out of the turn before it.
+    async fn rewritten_from(&self, lease: &Lease, answered: &Prompt) -> Option<usize> {
+        let (text, mut asked) = (self.text.as_ref()?, answered.clone());
+        asked
+            .messages
+            .pop_if(|last| matches!(**last, Message::Assistant(_)));
+        let sent = lease.render(&lease.request(&asked)).await.ok()?;
+        Some(slices::common_prefix(&sent, text)).filter(|&shared| shared < sent.len())
     }
 
     /// How much of the target a server that read this prompt still has, in bytes of messages.

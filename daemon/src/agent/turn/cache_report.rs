@@ -2,13 +2,13 @@
 
 use crate::{
     core::{
-        chat::Usage,
+        chat::{Message, Usage},
         context::{Conversation, slices},
         error::Result,
         event::Severity,
     },
     log::Writer,
-    models::{Cached, Model},
+    models::{Cached, EarlierReasoning, Model},
 };
 
 /// Reading this many tokens more than expected is not worth a word.
@@ -22,15 +22,21 @@ pub(super) struct Expected {
 }
 
 impl Expected {
-    pub fn of(cached: &Cached, conversation: &Conversation) -> Self {
+    pub fn of(cached: &Cached, conversation: &Conversation, model: &Model) -> Self {
+        let template = model.template();
+        let may_drop = template.is_none_or(|it| it.reasoning == EarlierReasoning::Dropped);
         let messages = conversation.prompt().messages;
         let earlier = &messages[..messages.len().saturating_sub(1)];
         let asks = slices::droppable_reasoning(&messages).is_none();
+        let is_question = matches!(messages.last().map(|it| &**it), Some(Message::User(_)));
         let cause = match conversation.changed_since_answer() {
             Some(change) => change,
             None if matches!(cached, Cached::Lost) => "it has restarted or reloaded the model",
             None if matches!(cached, Cached::Displaced) => "another session has used it in between",
-            None if asks && slices::droppable_reasoning(earlier).is_some() => {
+            None if template.is_some_and(|it| it.moves_tools) && is_question => {
+                "the chat template moves the tools to the latest question"
+            }
+            None if may_drop && asks && slices::droppable_reasoning(earlier).is_some() => {
                 "the chat template rewrote the history to leave out earlier reasoning"
             }
             None => "it has restarted, or another program has used it in between",

@@ -96,7 +96,7 @@ impl<'a> Listener<'a> {
         };
         let log = self.agent.log();
         let tools = Some(callable_tools(log, self.question)).filter(|it| !it.is_empty())?;
-        if log.setup()?.style == ToolStyle::Native && !lease.probe().drops_calls {
+        if log.setup()?.style == ToolStyle::Native && !lease.manner().calls_in_text {
             return Some(Demand::Call);
         }
         let is_read = lease.settings().recover_calls;

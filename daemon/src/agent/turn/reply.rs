@@ -16,6 +16,7 @@ use crate::{
     },
     core::{
         calls::{Gathered, Stall},
+        choice::Mode,
         context::notes,
         error::Result,
         event::{AnswerEnd, Event, Outcome, Question, Setup, Severity, ToolStyle},
@@ -150,7 +151,7 @@ impl<'a> Replies<'a> {
 
         let cached = agent.workspace().cached_on(lease);
         let (trial, heard) = self.send(lease, trial, retried, wait).await?;
-        let expected = Expected::of(&cached, &trial.conversation);
+        let expected = Expected::of(&cached, &trial.conversation, lease);
         // An overflow is the server's word that even the smaller prompt is too large.
         if matches!(heard, Ok(_) | Err(Failure::Overflow { .. })) {
             agent.commit(trial)?;
@@ -220,7 +221,9 @@ impl<'a> Replies<'a> {
             }
             Heard::Stalled(answer, Stall::Announces) => {
                 let calls = self.accept(Heard::Answer(answer, Vec::new()), lease)?;
-                if mem::replace(&mut self.prompted, true) {
+                // A plan is meant to announce.
+                let is_plan = log.running_mode() == Some(Mode::Plan);
+                if is_plan || mem::replace(&mut self.prompted, true) {
                     return Ok(calls);
                 }
                 log.notice(

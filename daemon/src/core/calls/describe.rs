@@ -1,10 +1,10 @@
 //! Tools and calls as text, for a template that cannot carry them.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
 use serde_json::{Value, json};
 
-use crate::core::chat::{Call, ToolSpec};
+use crate::core::chat::{Call, Content, Message, Reply, ToolSpec};
 
 /// How a model is told to write a call.
 pub const FORM: &str =
@@ -51,7 +51,34 @@ pub fn call_schema(tools: &[ToolSpec]) -> Value {
 }
 
 /// A call in the form that [`describe_tools`] teaches.
-pub fn as_text(call: &Call) -> String {
+pub(super) fn as_text(call: &Call) -> String {
     let (name, arguments) = (Value::from(&*call.name), &call.arguments);
     format!("<tool_call>\n{{\"name\": {name}, \"arguments\": {arguments}}}\n</tool_call>")
+}
+
+pub fn text_with_calls(reply: &Reply) -> String {
+    reply.text.clone() + &Vec::from_iter(reply.calls.iter().map(as_text)).join("\n")
+}
+
+/// One message, or a run of results, for a template that knows neither calls nor results.
+/// `written` is an answer with its calls, if the model itself wrote those as text.
+pub fn without_calls(run: &[Arc<Message>], written: Option<&str>) -> Arc<Message> {
+    match &*run[0] {
+        Message::Assistant(reply) if !reply.calls.is_empty() => {
+            Arc::new(Message::Assistant(Reply {
+                text: written.map_or_else(|| text_with_calls(reply), str::to_owned),
+                reasoning: reply.reasoning.clone(),
+                calls: Vec::new(),
+            }))
+        }
+        Message::Tool { .. } => {
+            let mut all = Content::default();
+            for content in run.iter().filter_map(|message| message.content()) {
+                all.text += &format!("<tool_response>\n{}\n</tool_response>\n", content.text);
+                all.images.extend_from_slice(&content.images);
+            }
+            Arc::new(Message::User(all))
+        }
+        _ => run[0].clone(),
+    }
 }

@@ -20,7 +20,7 @@ mod tagged_arguments;
 #[cfg(test)]
 mod tests;
 
-pub use describe::{FORM, as_text, call_schema, describe_tools};
+pub use describe::{FORM, call_schema, describe_tools, text_with_calls, without_calls};
 pub use draft::Gathered;
 pub use finished::{Finished, Shown};
 pub use native::Fragment;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Conversation, Entry, Kind, Weight};
 use crate::core::{
     calls,
-    chat::{Content, Message, Prompt, Reply, ToolSpec},
+    chat::{Message, Prompt, ToolSpec},
     event::ToolStyle,
 };
 
@@ -21,7 +21,10 @@ impl Conversation {
             return Prompt { messages, tools };
         }
         let both_results = |a: &Entry, b: &Entry| a.kind == Kind::Result && b.kind == a.kind;
-        messages.extend(self.entries.chunk_by(both_results).map(as_text));
+        messages.extend(self.entries.chunk_by(both_results).map(|run| {
+            let messages = Vec::from_iter(run.iter().map(|entry| entry.message.clone()));
+            calls::without_calls(&messages, run[0].with_calls.as_deref())
+        }));
         let tools = Arc::default();
         Prompt { messages, tools }
     }
@@ -57,31 +60,5 @@ impl Conversation {
         let tokens = |weight| (f64::from(self.gauge.estimate(weight)) * scale) as u32;
         let parts = parts.into_iter();
         parts.map(|(name, weight)| (name, tokens(weight))).collect()
-    }
-}
-
-/// One entry, or a run of results, for a template that knows neither calls nor results.
-fn as_text(group: &[Entry]) -> Arc<Message> {
-    let first = &group[0];
-    match &*first.message {
-        Message::Assistant(reply) if !reply.calls.is_empty() => {
-            let calls = reply.calls.iter().map(calls::as_text);
-            let spelled = || reply.text.clone() + &calls.collect::<Vec<_>>().join("\n");
-            let written = first.with_calls.as_deref();
-            Arc::new(Message::Assistant(Reply {
-                text: written.map_or_else(spelled, str::to_owned),
-                reasoning: reply.reasoning.clone(),
-                calls: Vec::new(),
-            }))
-        }
-        Message::Tool { .. } => {
-            let mut all = Content::default();
-            for content in group.iter().filter_map(|entry| entry.message.content()) {
-                all.text += &format!("<tool_response>\n{}\n</tool_response>\n", content.text);
-                all.images.extend_from_slice(&content.images);
-            }
-            Arc::new(Message::User(all))
-        }
-        _ => first.message.clone(),
     }
 }

@@ -32,6 +32,7 @@ async fn llama_server_tells_all_and_a_restart_is_noticed() {
         reachable: true,
         listed: true,
         instance: first.instance.clone(),
+        template: first.template,
         loaded: true,
         window: Some(2048),
         trained_window: Some(8192),

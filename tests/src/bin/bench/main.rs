@@ -14,6 +14,9 @@ mod servers;
 mod simulator;
 mod stalls;
 mod table;
+#[path = "../../../tests/real/template_check.rs"]
+mod template_check;
+mod templates;
 mod terminal;
 mod waiting;
 mod writing;
@@ -43,6 +46,8 @@ enum Command {
     Terminal,
     /// A token's delay while another, long session is searched or removed
     Stalls,
+    /// One conversation with each chat template of a folder, rendered by a real llama-server
+    Templates(templates::Args),
 }
 
 #[tokio::main]
@@ -56,6 +61,7 @@ async fn main() -> Result<()> {
         Command::Calls => calls::run().await,
         Command::Gateway => gateway::run().await,
         Command::Terminal => terminal::run().await,
+        Command::Templates(args) => templates::run(args).await,
         Command::Stalls => stalls::run().await,
     }
 }

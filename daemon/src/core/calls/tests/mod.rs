@@ -7,7 +7,7 @@ use std::sync::Arc;
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::*;
+use super::{describe::as_text, *};
 use crate::core::chat::{Call, ToolSpec};
 
 const LS: &str = r#"{"name": "bash", "arguments": {"command": "ls"}}"#;
