@@ -180,7 +180,7 @@ async fn each_entry_says_which_file_and_which_lines() {
 
     tty.press("\x1b");
     let screen = tty.settles_on(" took ").await;
-    assert_eq!(screen.matches("% of ").count(), 1, "{screen}");
+    assert_contains!(screen, "/s · took ");
 }
 
 #[tokio::test]
