@@ -77,7 +77,8 @@ impl Agent {
     /// The conversation, ready for a compaction to be planned on it.
     pub fn history(&self) -> Conversation {
         let directory = self.workspace().saved_questions();
-        self.log().conversation().saving_in(&directory)
+        let conversation = self.log().conversation().saving_in(&directory);
+        conversation.with_result(String::new())
     }
 
     pub fn commit(&self, trial: Trial) -> Result<()> {
@@ -110,6 +111,9 @@ impl Agent {
             background,
         };
         log.append(Event::Compacted(compacted.clone()))?;
+        if let Rewrite::Replace { .. } = compacted.rewrite {
+            self.keep_summary(None);
+        }
         self.workspace().toolbox().forget_instructions();
         tracing::info!(session = log.id(), before, after, background, "compacted");
         Ok(compacted)

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{services::Services, workspace::Workspace};
 use crate::{
     core::{
+        context::{Budget, Conversation, PendingSummary},
         error::Result,
         event::{Event, Severity},
     },
@@ -19,14 +20,17 @@ pub struct Agent {
     workspace: Arc<Workspace>,
     log: Writer,
     backoff: Mutex<Backoff>,
+    summary: Mutex<Option<PendingSummary>>,
 }
 
 /// Spaces out background summaries.
 #[derive(Default)]
 struct Backoff {
     failures: u32,
-    /// None is tried before this many turns have ended.
-    next_turn: usize,
+    /// Each of them is a pause, as is the end of each turn.
+    approvals: usize,
+    /// None is tried before this many pauses have begun.
+    next_pause: usize,
 }
 
 impl Agent {
@@ -36,6 +40,7 @@ impl Agent {
             workspace: Arc::new(Workspace::new(services.clone(), Arc::clone(&log))),
             log,
             backoff: Mutex::default(),
+            summary: Mutex::default(),
         })
     }
 
@@ -99,14 +104,31 @@ impl Agent {
         }
     }
 
-    pub(super) fn may_summarise_idly(&self) -> bool {
-        self.log.finished_turns() >= self.backoff.lock().next_turn
+    /// The summary that earlier pauses have worked on if it still suits, or else an empty one.
+    pub(super) fn pending_summary(&self, history: &Conversation, budget: Budget) -> PendingSummary {
+        let kept = self.summary.lock().clone();
+        let usable = kept.filter(|summary| history.can_use(budget, summary));
+        usable.unwrap_or_else(|| history.begin_summary(budget))
     }
 
-    /// Never twice between two turns, and after each failure twice as many turns later.
+    pub(super) fn keep_summary(&self, summary: Option<PendingSummary>) {
+        *self.summary.lock() = summary;
+    }
+
+    pub(super) fn count_approval(&self) {
+        self.backoff.lock().approvals += 1;
+    }
+
+    pub(super) fn may_summarise_idly(&self) -> bool {
+        let backoff = self.backoff.lock();
+        self.log.finished_turns() + backoff.approvals >= backoff.next_pause
+    }
+
+    /// Never twice in one pause, and after each failure twice as many pauses later.
     pub(super) fn tried_idle_summary(&self, succeeded: bool) {
         let mut backoff = self.backoff.lock();
         backoff.failures = if succeeded { 0 } else { backoff.failures + 1 };
-        backoff.next_turn = self.log.finished_turns() + (1 << backoff.failures.min(10));
+        let pauses = self.log.finished_turns() + backoff.approvals;
+        backoff.next_pause = pauses + (1 << backoff.failures.min(10));
     }
 }

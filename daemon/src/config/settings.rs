@@ -143,7 +143,7 @@ impl Settings {
             preread: None,
             compaction: true,
             background_compaction: None,
-            compaction_idle: Duration::from_secs(3),
+            compaction_idle: Duration::from_millis(300),
             compaction_threshold: None,
             approval_timeout: None,
             notify: None,

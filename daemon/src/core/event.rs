@@ -362,6 +362,9 @@ pub enum Rewrite {
         summary: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         saved: Option<SavedQuestions>,
+        /// Shortens the turns that came after the summary was begun.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        then: Option<Box<Rewrite>>,
     },
     Shorten {
         /// Answers before this one lose their reasoning.

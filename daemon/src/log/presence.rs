@@ -242,6 +242,10 @@ impl Showing<'_> {
         self.edit(|activity| (activity.progress, activity.speed) = ((done, total), speed));
     }
 
+    pub fn says(&self, detail: &str) {
+        self.edit(|activity| activity.detail = detail.into());
+    }
+
     pub fn becomes(&self, kind: ActivityKind) {
         self.edit(|activity| {
             (activity.kind, activity.start_ms) = (kind, now_ms());

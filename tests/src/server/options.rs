@@ -48,6 +48,8 @@ pub struct Options {
     pub recurrent: bool,
     /// User messages and call-free assistant messages must alternate, as for Mistral and Gemma.
     pub strict_roles: bool,
+    /// The model goes on with an assistant message that ends the request.
+    pub continues_answers: bool,
     pub reports_cached_tokens: bool,
 }
 
@@ -70,6 +72,7 @@ impl From<Dialect> for Options {
             drops_reasoning: false,
             recurrent: false,
             strict_roles: false,
+            continues_answers: false,
             reports_cached_tokens: dialect != Dialect::Ollama,
         }
     }

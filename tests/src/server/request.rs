@@ -52,7 +52,8 @@ impl Request {
     }
 
     pub fn asks_for_summary(&self) -> bool {
-        self.last_text().contains("Summarise this conversation")
+        let last = self.messages().iter().rfind(|it| role(it) != "assistant");
+        last.is_some_and(|it| content(it).contains("Summarise this conversation"))
     }
 
     pub fn tool_names(&self) -> Vec<&str> {

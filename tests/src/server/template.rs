@@ -76,6 +76,10 @@ pub fn render(body: &Value, options: &Options) -> String {
                 prompt += &format!("\n{}", tool["function"]);
             }
         }
+        if options.continues_answers && role(message) == "assistant" && index + 1 == messages.len()
+        {
+            return prompt;
+        }
         prompt += "<|end|>\n";
     }
     prompt + "<|assistant|>\n"

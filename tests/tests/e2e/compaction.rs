@@ -13,10 +13,10 @@ use crate::scenario::{
 };
 
 const WINDOW: usize = 8192;
-const IN_BACKGROUND: &str = "compaction: {background: true, idle: 20ms, threshold: 0.4}";
+pub const IN_BACKGROUND: &str = "compaction: {background: true, idle: 20ms, threshold: 0.4}";
 
 /// Three turns that fill about half of the window, and a short one.
-async fn half_full(dialect: Dialect) -> (Fixture, Session) {
+pub async fn half_full(dialect: Dialect) -> (Fixture, Session) {
     let fx = full_mode(windowed(dialect, WINDOW));
     fx.server.set(|options| options.strict_roles = true);
     fx.server.otherwise(text("Noted."));

@@ -17,6 +17,7 @@ mod habits;
 mod history;
 mod instance;
 mod limits;
+mod pauses;
 mod prefix;
 mod prereading;
 mod prompt_commands;

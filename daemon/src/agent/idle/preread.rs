@@ -66,19 +66,22 @@ pub(super) async fn run(
     let (workspace, log) = (agent.workspace(), agent.log());
     let reasoned = slices::droppable_reasoning(&log.conversation().prompt().messages).is_some();
     let moves_tools = model.template().is_some_and(|it| it.moves_tools);
-    let is_rewritten = compacted || reasoned || moves_tools;
-    if draft.is_none() && !(is_rewritten || log.gauge().last_count().is_none()) {
+    let is_mid_turn = log.conversation().has_open_calls();
+    let is_rewritten = !is_mid_turn && (reasoned || moves_tools || log.gauge().last_count().is_none());
+    if draft.is_none() && !compacted && !is_rewritten {
         return Ok(());
     }
     let shareable = |draft: &String| !draft.is_empty() && policy::against_drafts(model).is_none();
     let draft = draft.filter(shareable).unwrap_or_default();
     let conversation = workspace.next_conversation(model).await?;
     let (facts, _) = workspace.facts(model.settings());
-    let opening = conversation.preface(facts, workspace.budget()).0 + &draft;
-    let ending_in = |end| {
-        conversation
-            .clone()
-            .with_question(format!("{opening}{end}"))
+    let opening = match is_mid_turn {
+        true => String::new(),
+        false => conversation.preface(facts, workspace.budget()).0 + &draft,
+    };
+    let ending_in = |end: &str| match is_mid_turn {
+        true => conversation.clone().with_result(end.into()),
+        false => conversation.clone().with_question(opening.clone() + end),
     };
     let asked = ending_in(if draft.is_empty() { "." } else { "" });
     let (prompt, tokens) = (asked.prompt(), asked.tokens());
@@ -125,7 +128,10 @@ pub(super) async fn run(
             usage
         }
     };
-    if let Some(tokens) = usage.prompt_tokens.filter(|_| draft.is_empty()) {
+    if let Some(tokens) = usage
+        .prompt_tokens
+        .filter(|_| draft.is_empty() && !is_mid_turn)
+    {
         log.counted_ahead(tokens);
     }
     Ok(())

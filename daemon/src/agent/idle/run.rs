@@ -1,25 +1,18 @@
 //! Decides which idle work is due, and does it in order.
 
-use std::sync::Arc;
+use std::{future, sync::Arc};
 
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{policy, preread};
+use super::{
+    compacting::{Due, due},
+    policy, preread,
+};
 use crate::{
-    agent::{
-        compaction::{self, Purpose},
-        session_agent::Agent,
-    },
-    config::Settings,
-    core::{
-        context::Budget,
-        error::{Error, Result},
-    },
-    log::{ActivityKind, Log},
-    models::{Model, Priority},
+    agent::session_agent::Agent, config::Settings, core::error::Result, log::ActivityKind,
 };
 
 /// What the next question will most likely be asked with.
@@ -32,7 +25,22 @@ pub struct Hint {
 
 /// Returns once the work is done.
 pub async fn run(agent: Arc<Agent>, hints: watch::Receiver<Hint>) {
-    if let Err(error) = follow(&agent, hints).await {
+    work(&agent, hints).await;
+}
+
+/// Uses the time while an approval waits, and never returns.
+pub async fn during_approval<T>(agent: &Agent, settings: &Settings) -> T {
+    agent.count_approval();
+    let (_sender, hints) = watch::channel(Hint {
+        settings: Arc::new(settings.clone()),
+        draft: None,
+    });
+    work(agent, hints).await;
+    future::pending().await
+}
+
+async fn work(agent: &Agent, hints: watch::Receiver<Hint>) {
+    if let Err(error) = follow(agent, hints).await {
         let (session, kind) = (agent.log().id(), error.kind());
         tracing::debug!(session, kind, "idle work stopped");
     }
@@ -65,53 +73,23 @@ async fn follow(agent: &Agent, mut hints: watch::Receiver<Hint>) -> Result<()> {
         if !model.probe().loaded {
             return Ok(());
         }
+        // First, so that all of the pause is left for reading the new prompt.
+        if let Some(due) = due(agent, &model) {
+            compacted |= due.compact_without_writing().await?;
+        }
+        let due = due(agent, &model);
         if prereads {
             // A draft that follows this history would be read again after the summary.
-            let draft = draft.filter(|_| summary_due(agent, &model).is_none());
+            let draft = draft.filter(|_| !due.as_ref().is_some_and(Due::is_needed));
             preread::run(agent, &model, draft, compacted).await?;
         }
-        if let Some(budget) = summary_due(agent, &model) {
+        if let Some(due) = due.filter(Due::lacks_summary) {
             tokio::select! {
                 Ok(()) = hints.changed() => {}
-                () = sleep_until(quiet) => compacted = summarise(agent, &model, budget).await?,
+                () = sleep_until(quiet) => compacted |= due.summarise().await?,
             }
         } else if !hints.has_changed().unwrap_or(false) {
             return Ok(());
         }
     }
-}
-
-/// The size from which this session is summarised while idle, if it ever is.
-pub fn threshold(log: &Log, model: &Model) -> Option<u32> {
-    let budget = model
-        .budget()
-        .filter(|_| policy::against_summaries(model).is_none())?;
-    Some(budget.idle_threshold(
-        log.gauge().typical_turn(),
-        model.settings().compaction_threshold,
-    ))
-}
-
-fn summary_due(agent: &Agent, model: &Model) -> Option<Budget> {
-    let log = agent.log();
-    let large = log.tokens() > threshold(log, model)?;
-    model
-        .budget()
-        .filter(|_| large && log.setup().is_some() && agent.may_summarise_idly())
-}
-
-/// Returns whether it made one.
-async fn summarise(agent: &Agent, model: &Model, budget: Budget) -> Result<bool> {
-    let lease = agent.acquire(model, Priority::Idle).await?;
-    let purpose = Purpose {
-        budget,
-        focus: "",
-        background: true,
-    };
-    let made = tokio::select! {
-        summary = compaction::summarise(agent, &lease, purpose) => summary.is_ok(),
-        _ = lease.wanted() => return Err(Error::displaced()),
-    };
-    agent.tried_idle_summary(made);
-    Ok(made)
 }

@@ -14,7 +14,7 @@ use super::{
     notify,
 };
 use crate::{
-    agent::session_agent::Agent,
+    agent::{idle, session_agent::Agent},
     core::{
         calls::{self, Gathered},
         chat::Content,
@@ -242,7 +242,11 @@ impl<'a> Attempt<'a> {
             rules: rules.clone(),
         })?;
         notify::approval_needed(self.log(), self.model.settings(), &self.shown);
-        let verdict = self.verdict(approval).await?;
+        let verdict = tokio::select! {
+            biased;
+            verdict = self.verdict(approval) => verdict?,
+            never = idle::during_approval(self.actions.agent, self.model.settings()) => never,
+        };
         if verdict.decision == Decision::Always {
             self.actions.agent.workspace().allow_always(&rules)?;
         }

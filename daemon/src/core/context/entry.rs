@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{gauge::Weight, notes};
+use super::gauge::Weight;
 use crate::core::{
-    chat::{Content, Message, Reply},
+    chat::{Call, Content, Message, Reply},
     clip::ends,
 };
 
@@ -59,6 +59,18 @@ impl Entry {
         self.weight = Weight::of(&self.message);
     }
 
+    /// Whether mm made it up, to open a compacted prompt or to make roles alternate.
+    pub fn is_frame(&self) -> bool {
+        matches!(self.kind, Kind::Opening | Kind::Bridge)
+    }
+
+    pub fn calls(&self) -> &[Call] {
+        match &*self.message {
+            Message::Assistant(reply) => &reply.calls,
+            _ => &[],
+        }
+    }
+
     pub fn has_reasoning(&self) -> bool {
         matches!(&*self.message, Message::Assistant(reply) if reply.reasoning.is_some())
     }
@@ -76,16 +88,16 @@ impl Entry {
 
     /// A result's number, and its text cut to about as many bytes as `room` gives for it. `None` if
     /// it is hardly longer.
-    pub fn cut(&self, room: impl Fn(&str) -> usize) -> Option<(u64, String)> {
+    pub fn cut(&self, room: impl Fn(&str) -> usize, mark: &str) -> Option<(u64, String)> {
         let Message::Tool { content, .. } = &*self.message else {
             return None;
         };
         let bytes = room(&content.text);
         let output_bytes = content.text.len().checked_sub(self.aside_bytes)?;
         let (output, aside) = content.text.split_at_checked(output_bytes)?;
-        let worthwhile = output.len() > bytes + 2 * notes::SHORTENED.len();
+        let worthwhile = output.len() > bytes + 2 * mark.len();
         (worthwhile || !content.images.is_empty())
-            .then(|| (self.number, ends(output, bytes, notes::SHORTENED) + aside))
+            .then(|| (self.number, ends(output, bytes, mark) + aside))
     }
 }
 

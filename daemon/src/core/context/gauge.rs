@@ -7,7 +7,10 @@ use std::{
     ops::{Add, Sub},
 };
 
-use crate::core::chat::{Call, Message, ToolSpec, Usage};
+use crate::core::{
+    chat::{Call, Message, ToolSpec, Usage},
+    event::{Event, Record},
+};
 
 /// Estimates err on this side, since a prompt that is too large costs more than one too small.
 const CAUTION: f64 = 1.1;
@@ -129,6 +132,9 @@ pub struct Gauge {
     read_speed: Average,
     write_speed: Average,
     recent_turns: VecDeque<Weight>,
+    /// The milliseconds between the recent turns, and when the last one ended if a pause is going on.
+    recent_pauses: VecDeque<i64>,
+    paused_at: Option<i64>,
 }
 
 /// The server's count of a prompt, and that prompt's weight.
@@ -181,6 +187,31 @@ impl Gauge {
     pub fn typical_turn(&self) -> u32 {
         let largest = self.recent_turns.iter().max_by_key(|weight| weight.usual);
         largest.map_or(0, |&weight| self.estimate(weight))
+    }
+
+    pub fn mean_turn(&self) -> u32 {
+        let turns = &self.recent_turns;
+        self.estimate(turns.iter().copied().sum()) / turns.len().max(1) as u32
+    }
+
+    /// The median of the recent pauses, in seconds.
+    pub fn typical_pause(&self) -> Option<f64> {
+        let mut pauses = Vec::from(self.recent_pauses.clone());
+        pauses.sort_unstable();
+        Some(*pauses.get(pauses.len() / 2)? as f64 / 1000.0)
+    }
+
+    pub(super) fn time_pauses(&mut self, record: &Record) {
+        match record.event {
+            Event::TurnEnded { .. } => self.paused_at = Some(record.time_ms),
+            Event::Asked(_) => {
+                if let Some(since) = self.paused_at.take() {
+                    self.recent_pauses.push_front(record.time_ms - since);
+                    self.recent_pauses.truncate(RECENT_TURNS);
+                }
+            }
+            _ => {}
+        }
     }
 
     pub(super) fn estimate(&self, weight: Weight) -> u32 {

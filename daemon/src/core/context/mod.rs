@@ -11,6 +11,7 @@ mod images;
 mod memory;
 mod mode;
 pub mod notes;
+mod pending;
 mod plan;
 mod prompt;
 mod recall;
@@ -26,6 +27,7 @@ use entry::{Entry, Kind, say, weight_of};
 pub use gauge::Gauge;
 use gauge::Weight;
 use memory::Memory;
+pub use pending::PendingSummary;
 
 use crate::core::{
     chat::{Content, Message, Reasoning, Reply},
@@ -57,6 +59,7 @@ pub struct Conversation {
     answered: Option<Answered>,
     /// Where a compaction may save what it takes out of the prompt.
     directory: PathBuf,
+    is_hurried: bool,
 }
 
 /// The prompt as the server had it after its last answer.
@@ -78,6 +81,7 @@ impl Conversation {
     pub fn apply(&mut self, record: &Record) {
         let &Record { number, turn, .. } = record;
         self.track_plan(record);
+        self.gauge.time_pauses(record);
         match &record.event {
             Event::Chose(_) => self.setup = None,
             Event::Configured(setup) => self.configure(setup.clone()),
@@ -343,6 +347,7 @@ impl Conversation {
                 opening,
                 summary,
                 saved,
+                then,
             } => {
                 let kept = mem::take(&mut self.entries).into_iter();
                 let kept = kept.skip_while(|e| e.number < *keep_from || e.kind == Kind::Bridge);
@@ -360,6 +365,9 @@ impl Conversation {
                 let told = self.told.facts.iter_mut();
                 for facts in told.chain(&mut self.told_before.facts) {
                     facts.saved_in = saved.as_ref().map(|saved| saved.directory.clone());
+                }
+                if let Some(then) = then {
+                    self.rewrite(then);
                 }
             }
             Rewrite::Shorten { keep_from, results } => {

@@ -23,6 +23,9 @@ pub const PLANNING: &str = "this is plan mode, in which nothing may change. Use 
 
 pub const SHORTENED: &str = "[shortened to save room; call the tool again to see the rest]";
 
+/// For old results, of which there are many, and all are read again.
+pub const SHORTENED_OLD: &str = "[shortened to save room]";
+
 pub const IMAGE_LEFT_OUT: &str =
     "\n<note>An image here is left out: the server refused it, so you cannot see it.</note>";
 
@@ -93,8 +96,9 @@ pub(super) fn mode(before: Option<Mode>, now: Mode) -> String {
     format!("Mode: {} ({meaning}){handover}", now.name())
 }
 
-/// `insist` is for a model that has answered with a call.
-pub fn summary_request(tokens: u32, focus: &str, insist: bool) -> String {
+/// `insist` is for a model that has answered with a call. `begun` is what it wrote before it was
+/// interrupted.
+pub fn summary_request(tokens: u32, focus: &str, insist: bool, begun: &str) -> String {
     let mut text = format!(
         "Summarise this conversation so that you can continue it from the summary alone: the \
          goal, the user's standing instructions, findings and decisions, and what is left to do. \
@@ -106,6 +110,13 @@ pub fn summary_request(tokens: u32, focus: &str, insist: bool) -> String {
     }
     if !focus.is_empty() {
         let _ = write!(text, " Focus on: {focus}");
+    }
+    if !begun.is_empty() {
+        let _ = write!(
+            text,
+            "\nYou have begun already:\n<summary>{begun}</summary>\nWrite only the rest, from \
+             where that breaks off. Do not repeat any of it."
+        );
     }
     note(&text)
 }

@@ -1,12 +1,12 @@
 //! The ways to make a prompt smaller. Each is a `Rewrite`, which the caller weighs and logs.
 
-use std::fmt::Write;
+use std::{fmt::Write, ops::Range};
 
 use super::{Budget, Conversation, Entry, Kind, notes, weight_of};
 use crate::core::event::{Rewrite, SavedQuestions};
 
 /// What is left of an old tool result, in bytes.
-const STUB_BYTES: usize = 120;
+const STUB_BYTES: usize = 64;
 
 impl Conversation {
     pub fn rewritten(&self, rewrite: &Rewrite) -> Self {
@@ -39,9 +39,9 @@ impl Conversation {
         Some(self.gauge.estimate(self.head + question.weight) + facts)
     }
 
-    /// Replaces all but the recent turns with a summary. `None` if nothing is older than those.
-    pub fn summarised(&self, budget: Budget, summary: &str) -> Option<Rewrite> {
-        Some(self.replace(budget, self.boundary(budget)?, Some(summary)))
+    /// Plans for a user who waits: half as much stays word for word, since it is read again.
+    pub fn in_a_hurry(self, is_hurried: bool) -> Self {
+        Self { is_hurried, ..self }
     }
 
     /// Whether a summary is shorter than the messages that it would replace.
@@ -59,12 +59,15 @@ impl Conversation {
 
     /// Cuts tool output before the recent turns down to its first words, and drops the reasoning.
     pub fn shortened(&self, budget: Budget) -> Option<Rewrite> {
-        let boundary = self.boundary(budget)?;
-        let old = self.entries[..boundary].iter();
-        Some(Rewrite::Shorten {
-            keep_from: self.number_at(boundary),
-            results: old.filter_map(|entry| entry.cut(|_| STUB_BYTES)).collect(),
-        })
+        Some(self.shorten(0..self.boundary(budget)?))
+    }
+
+    pub(super) fn shorten(&self, entries: Range<usize>) -> Rewrite {
+        let stub = |entry: &Entry| entry.cut(|_| STUB_BYTES, notes::SHORTENED_OLD);
+        Rewrite::Shorten {
+            keep_from: self.number_at(entries.end),
+            results: self.entries[entries].iter().filter_map(stub).collect(),
+        }
     }
 
     /// The last resort: all results share equally what room there is, the newest too.
@@ -74,7 +77,12 @@ impl Conversation {
         let rest = self.gauge.estimate(self.weight()).saturating_sub(taken);
         let room = (budget.limit() * 3 / 4).saturating_sub(rest);
         let share = room.checked_div(results().count() as u32)?;
-        let within_share = |entry: &Entry| entry.cut(|text| self.gauge.bytes_within(text, share));
+        let within_share = |entry: &Entry| {
+            entry.cut(
+                |text| self.gauge.bytes_within(text, share),
+                notes::SHORTENED,
+            )
+        };
         Some(Rewrite::Shorten {
             keep_from: 0,
             results: results().filter_map(within_share).collect(),
@@ -122,16 +130,16 @@ impl Conversation {
         history
     }
 
-    fn boundary(&self, budget: Budget) -> Option<usize> {
+    pub(super) fn boundary(&self, budget: Budget) -> Option<usize> {
         let quarter = self.tokens_of(&self.entries) / 4;
-        self.boundary_keeping(budget, budget.recent().min(quarter))
+        let recent = budget.recent() / if self.is_hurried { 2 } else { 1 };
+        self.boundary_keeping(budget, recent.min(quarter))
     }
 
     /// The index of the first entry that stays: the start of a turn if the last exchange fits, or
     /// else of a step within it.
     fn boundary_keeping(&self, budget: Budget, keep: u32) -> Option<usize> {
-        let is_frame = |entry: &Entry| matches!(entry.kind, Kind::Opening | Kind::Bridge);
-        let oldest = self.entries.iter().position(|entry| !is_frame(entry))?;
+        let oldest = self.entries.iter().position(|entry| !entry.is_frame())?;
         // Where a cut can fall, the latest first, with the tokens that it keeps.
         let mut kept = Default::default();
         let mut cuts = Vec::new();
@@ -163,7 +171,12 @@ impl Conversation {
         }
     }
 
-    fn replace(&self, budget: Budget, boundary: usize, summary: Option<&str>) -> Rewrite {
+    pub(super) fn replace(
+        &self,
+        budget: Budget,
+        boundary: usize,
+        summary: Option<&str>,
+    ) -> Rewrite {
         let keep_from = self.number_at(boundary);
         let mut note = String::new();
         if let Some(summary) = summary.or(self.memory.summary.as_deref()) {
@@ -210,6 +223,7 @@ impl Conversation {
             opening: opening + &task,
             summary: summary.map(str::to_owned),
             saved,
+            then: None,
         }
     }
 
@@ -232,7 +246,7 @@ impl Conversation {
             .unwrap_or_default()
     }
 
-    fn number_at(&self, index: usize) -> u64 {
+    pub(super) fn number_at(&self, index: usize) -> u64 {
         let after_last = || self.entries.last().map_or(0, |entry| entry.number) + 1;
         self.entries
             .get(index)

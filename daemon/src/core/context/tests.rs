@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Budget, Conversation, slices};
+use super::{Budget, Conversation, PendingSummary, slices};
 use crate::core::{
     chat::{Call, Message, Prompt, Usage},
     choice::Mode,
@@ -139,7 +139,12 @@ impl Log {
     }
 
     fn summarise(&mut self, summary: &str) -> &mut Self {
-        self.compact(|conversation| conversation.summarised(BUDGET, summary))
+        self.compact(|conversation| {
+            let summary = conversation
+                .begin_summary(BUDGET)
+                .followed_by(summary, true);
+            conversation.summarised_by(BUDGET, &summary)
+        })
     }
 
     fn texts(&self) -> Vec<String> {
@@ -272,6 +277,46 @@ fn a_turn_that_is_cut_keeps_its_question_and_its_newest_result() {
     assert!(texts[1].ends_with("</note>\n\nthe task"), "{}", texts[1]);
     assert_eq!(texts.last().unwrap(), "newest");
     assert_sendable(&log.conversation.prompt());
+}
+
+#[test]
+fn a_summary_replaces_only_what_the_model_had_seen_when_it_began() {
+    let mut log = Log::new(ToolStyle::Native);
+    for _ in 0..3 {
+        log.ask("early").read("a", &words(900)).say("seen");
+    }
+    let begun = log.conversation.begin_summary(BUDGET);
+    let summary = begun.written_on(&log.conversation).followed_by("S", true);
+    let before = log.conversation.clone();
+    log.ask("between").read("b", &words(900)).say("unseen");
+    log.ask("last").read("c", &words(900)).say("recent");
+    let later = summary.clone().written_on(&log.conversation);
+    assert!(log.conversation.can_use(BUDGET, &later));
+    assert!(!before.can_use(BUDGET, &later));
+
+    let texts = log.compact(|it| it.summarised_by(BUDGET, &later)).texts();
+
+    assert_eq!(
+        [&texts[3], &texts[6], &texts[7]],
+        ["between", "unseen", "last"]
+    );
+    assert!(texts[5].contains("[shortened") && texts[9] == words(900));
+    assert!(!log.conversation.can_use(BUDGET, &summary));
+    assert_sendable(&log.ask("next").conversation.prompt());
+}
+
+#[test]
+fn the_rest_of_a_summary_is_joined_to_its_start() {
+    let begun = PendingSummary::default().followed_by("\nThe shed is ti", true);
+    let check = |more, is_seamless, whole| {
+        assert_eq!(begun.followed_by(more, is_seamless).text, whole);
+    };
+    check("dy.\n", true, "The shed is tidy.");
+    check("again", false, "The shed is ti again");
+    check(".", false, "The shed is ti.");
+    check("The sh", false, "The shed is ti");
+    check("The shed is tidy.", false, "The shed is tidy.");
+    check("", false, "The shed is ti");
 }
 
 #[test]

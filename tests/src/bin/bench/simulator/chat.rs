@@ -13,8 +13,16 @@ impl Chat<'_> {
     pub fn asks_for_summary(&self) -> bool {
         let has =
             |message: Option<&Value>, words| message.is_some_and(|m| content(m).contains(words));
+        let last_asking = self.messages().iter().rfind(|it| it["role"] != "assistant");
         has(self.messages().first(), "You are a context summarization")
-            || has(self.messages().last(), "Summarise this conversation")
+            || has(last_asking, "Summarise this conversation")
+    }
+
+    /// The start of an answer, if the request ends in one.
+    pub fn begun(&self) -> String {
+        let last = self.messages().last();
+        last.filter(|it| it["role"] == "assistant")
+            .map_or_else(String::new, content)
     }
 
     pub fn result_of(&self, call_id: &str) -> Option<String> {

@@ -110,6 +110,16 @@ impl Job {
             .min(server.options.window - prompt);
         while record.written < allowed && !self.client.is_closed() {
             server.clock.work(1.0 / WRITE_SPEED).await;
+            if reply.purpose == Purpose::Summary
+                && let Some(token) = reply
+                    .text
+                    .as_bytes()
+                    .chunks(TOKEN_BYTES)
+                    .nth(record.written)
+            {
+                let delta = json!({"content": String::from_utf8_lossy(token)});
+                self.send_event(&choice(&delta, None));
+            }
             record.written += 1;
         }
         record.finished = record.written == tokens(&written) && !self.client.is_closed();
@@ -135,7 +145,7 @@ impl Job {
         }
     }
 
-    /// Sends the reply, as far as it was written.
+    /// Sends the reply, as far as it was written. A summary's text has gone out token by token.
     fn conclude(&self, reply: &Reply, record: &Record) {
         let completion = record.written.max(1);
         let timings = json!({
@@ -156,7 +166,10 @@ impl Job {
             };
         }
 
-        let mut room = completion * TOKEN_BYTES;
+        let mut room = match reply.purpose {
+            Purpose::Summary => 0,
+            _ => completion * TOKEN_BYTES,
+        };
         for (field, text) in [
             ("reasoning_content", &reply.reasoning),
             ("content", &reply.text),

@@ -39,7 +39,7 @@ use crate::agents::Name;
 const READ_SPEED: f64 = 500.0;
 const WRITE_SPEED: f64 = 30.0;
 /// The default of mm's `compaction.idle`, in seconds.
-const MM_IDLE: f64 = 3.0;
+const MM_IDLE: f64 = 0.3;
 
 pub struct Simulator {
     pub url: String,
@@ -64,6 +64,7 @@ impl Simulator {
                 window,
                 slots: 8,
                 drops_reasoning: true,
+                continues_answers: true,
                 ..Options::default()
             },
             idle_before_summary: if agent == Name::Mm { MM_IDLE } else { 0.0 },

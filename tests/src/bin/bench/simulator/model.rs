@@ -93,10 +93,11 @@ impl Model {
 
     pub fn reply(&mut self, chat: &Chat, prompt: &str) -> Reply {
         if chat.asks_for_summary() {
-            return Reply::plain(
-                Purpose::Summary,
-                self.filler.prose(SUMMARY_TOKENS..SUMMARY_TOKENS),
-            );
+            let begun = tokens(&chat.begun()) as u32;
+            let rest = SUMMARY_TOKENS.saturating_sub(begun).max(1);
+            let gap = if begun > 0 { " " } else { "" };
+            let text = gap.to_owned() + &self.filler.prose(rest..rest);
+            return Reply::plain(Purpose::Summary, text);
         }
         let asked = self.done > 0 || prompt.contains(&self.question);
         let Some(step) = self.steps.get(self.done).filter(|_| asked) else {

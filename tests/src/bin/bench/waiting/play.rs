@@ -77,6 +77,7 @@ impl User<'_> {
                     now = self.pause(&mut agent, turn.typing / 2.0).await?;
                 }
             }
+            self.let_react(&agent).await;
             enters.push(now);
             self.server.expect(&turn.question, &turn.steps);
             let answered = timeout(TURN_LIMIT, self.get_answer(&mut agent, &turn.question)).await;
@@ -131,7 +132,7 @@ impl User<'_> {
         }
     }
 
-    /// Lets a hang-up reach the server before time moves on.
+    /// Lets a hang-up reach the server, or what it has written reach the agent, before time moves on.
     async fn let_react<A: Agent>(&self, _: &A) {
         if self.server.clock.is_held() {
             sleep(A::REACTION).await;
