@@ -26,14 +26,19 @@ use crate::{
 /// The tool call whose heading was drawn last.
 struct OpenCall {
     id: String,
+    tool: String,
     asked: bool,
     output: String,
 }
 
 impl OpenCall {
     fn new(action: &Action, asked: bool) -> Self {
-        let (id, output) = (action.call_id.clone(), String::new());
-        Self { id, asked, output }
+        Self {
+            id: action.call_id.clone(),
+            tool: action.tool.clone(),
+            asked,
+            output: String::new(),
+        }
     }
 }
 
@@ -211,6 +216,9 @@ impl Transcript {
                     self.say("The model will not see the text above again.");
                 }
             }
+            Kind::ApprovalAsked(asked) if self.is_check(asked.action.as_ref()) => {
+                self.block(frame.approval(asked));
+            }
             Kind::ApprovalAsked(asked) => {
                 let id = asked.action.as_ref().map(|it| &it.call_id);
                 match self.call.take().filter(|call| Some(&call.id) == id) {
@@ -298,6 +306,12 @@ impl Transcript {
             self.block(self.frame.heading(action));
             self.call = Some(OpenCall::new(action, false));
         }
+    }
+
+    /// The `check` setting runs inside the call of an edit, whose entry stays open.
+    fn is_check(&self, action: Option<&Action>) -> bool {
+        let both = self.call.as_ref().zip(action);
+        both.is_some_and(|(open, action)| open.id == action.call_id && open.tool != action.tool)
     }
 
     fn turn_ended(&mut self, ended: &TurnEnded) {

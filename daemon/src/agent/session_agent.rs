@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{services::Services, workspace::Workspace};
 use crate::{
     core::{
-        context::{Budget, Conversation, PendingSummary},
+        context::{Budget, Conversation, pending::PendingSummary},
         error::Result,
         event::{Event, Severity},
     },

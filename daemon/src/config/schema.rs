@@ -61,6 +61,8 @@ pub struct Layer {
     pub approval_timeout: Option<Duration>,
     /// A shell command to run when a long turn ends, fails or needs approval.
     pub notify: Option<String>,
+    /// A shell command that runs after a step's edits. A failure goes into their result.
+    pub check: Option<String>,
     /// Replaces the built-in system prompt.
     pub system_prompt: Option<String>,
     /// The built-in tools to offer.

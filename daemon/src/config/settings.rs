@@ -48,6 +48,7 @@ pub struct Settings {
     pub compaction_threshold: Option<f64>,
     pub approval_timeout: Option<Duration>,
     pub notify: Option<String>,
+    pub check: Option<String>,
     pub system_prompt: Option<String>,
     pub tools: Option<Vec<String>>,
     pub recover_calls: bool,
@@ -147,6 +148,7 @@ impl Settings {
             compaction_threshold: None,
             approval_timeout: None,
             notify: None,
+            check: None,
             system_prompt: None,
             tools: None,
             recover_calls: true,
@@ -278,6 +280,7 @@ impl Settings {
         replace(&mut self.preread, &layer.preread);
         replace(&mut self.approval_timeout, &layer.approval_timeout);
         replace(&mut self.notify, &layer.notify);
+        replace(&mut self.check, &layer.check);
         replace(&mut self.system_prompt, &layer.system_prompt);
         replace(&mut self.tools, &layer.tools);
         replace(&mut self.sandbox.network, &layer.sandbox.network);

@@ -235,6 +235,9 @@ pub struct Asked {
 pub struct Facts {
     pub directory: PathBuf,
     pub instructions: String,
+    /// The project's files and git state when the session began. It is told only once.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub overview: String,
     pub date: String,
     pub mode: Mode,
     /// Where the questions that left the prompt are, once the model has been told of any.

@@ -3,8 +3,10 @@
 mod checkpoints;
 mod commands;
 mod document;
+mod git_state;
 mod imports;
 mod instructions;
+mod overview;
 mod placeholders;
 mod skills;
 
@@ -12,4 +14,5 @@ pub use checkpoints::{Checkpoints, Coverage, Vaults, blob_hash};
 pub use commands::{commands, expand_command};
 pub use document::User;
 pub use instructions::{Instructions, instructions, nested_instructions};
+pub use overview::overview;
 pub use skills::skill_directories;

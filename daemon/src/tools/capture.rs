@@ -9,7 +9,7 @@ use std::{
 
 use tokio::task::block_in_place;
 
-use super::context::CallContext;
+use super::{context::CallContext, digest::digest};
 use crate::{core::clip::join_ends, files::path};
 
 const MAX_FILE_BYTES: usize = 8 << 20;
@@ -70,16 +70,38 @@ impl Capture {
         if self.total <= self.limit && head.len() <= bytes {
             return head;
         }
+        let note = self.note();
+        let tail = String::from_utf8_lossy(self.tail.make_contiguous());
+        join_ends(&head, &tail, bytes, note)
+    }
+
+    /// Like `text`, for a command: progress lines and repeats are cut first, and failures last.
+    pub fn digest(&mut self, bytes: usize) -> String {
+        if self.total <= bytes {
+            return self.text(bytes);
+        }
+        let note = self.note();
+        let digested = block_in_place(|| {
+            let mut all = fs::read(&self.saved.as_ref()?.0).ok()?;
+            let unsaved = self.total.checked_sub(all.len())?;
+            if unsaved > self.tail.len() {
+                all.extend(b"\n[...]\n");
+            }
+            all.extend(self.tail.range(self.tail.len().saturating_sub(unsaved)..));
+            digest(&String::from_utf8_lossy(&all), bytes, note)
+        });
+        digested.unwrap_or_else(|| self.text(bytes))
+    }
+
+    /// Is told how many bytes are kept, and says where the rest is.
+    fn note(&mut self) -> impl Fn(usize) -> String + use<> {
         let total = self.total;
         let rest = match self.save().map(Path::display) {
             Some(file) if total > MAX_FILE_BYTES => format!("; the first 8 MiB are in {file}"),
             Some(file) => format!("; read or search {file} for all of it"),
             None => String::new(),
         };
-        let tail = String::from_utf8_lossy(self.tail.make_contiguous());
-        join_ends(&head, &tail, bytes, |kept| {
-            format!("[{} bytes cut{rest}]", total.saturating_sub(kept))
-        })
+        move |kept| format!("[{} bytes cut{rest}]", total.saturating_sub(kept))
     }
 }
 

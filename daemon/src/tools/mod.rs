@@ -6,6 +6,7 @@ mod action;
 mod builtin;
 mod capture;
 mod context;
+mod digest;
 mod jobs;
 mod listening;
 mod mcp;

@@ -80,7 +80,7 @@ async fn later_questions_read_only_themselves_also_after_a_restart() {
 }
 
 #[tokio::test]
-async fn the_system_prompt_and_tools_stay_under_700_tokens() {
+async fn the_system_prompt_and_tools_stay_under_900_tokens() {
     let server = LlamaServer::start();
     let fx = server.fixture();
     fx.configure("sampling: {max_tokens: 1}");
@@ -96,7 +96,7 @@ async fn the_system_prompt_and_tools_stay_under_700_tokens() {
 
     let count = tokens["tokens"].as_array().unwrap().len();
     println!("{count} tokens");
-    assert!(count < 700, "{count} tokens");
+    assert!(count < 900, "{count} tokens");
 }
 
 #[tokio::test]

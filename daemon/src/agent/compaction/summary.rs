@@ -8,7 +8,7 @@ use crate::{
     core::{
         calls::{Reader, resembles_call},
         chat::Usage,
-        context::{Budget, Conversation, PendingSummary, notes},
+        context::{Budget, Conversation, notes, pending::PendingSummary},
         error::{Error, Result},
         event::{Compacted, Event, Setup},
     },

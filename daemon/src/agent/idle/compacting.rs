@@ -10,7 +10,7 @@ use crate::{
         session_agent::Agent,
     },
     core::{
-        context::{Budget, Conversation, PendingSummary},
+        context::{Budget, Conversation, pending::PendingSummary},
         error::{Error, Result},
     },
     log::Log,

@@ -74,7 +74,7 @@ pub(super) async fn run(
     let shareable = |draft: &String| !draft.is_empty() && policy::against_drafts(model).is_none();
     let draft = draft.filter(shareable).unwrap_or_default();
     let conversation = workspace.next_conversation(model).await?;
-    let (facts, _) = workspace.facts(model.settings());
+    let (facts, _) = workspace.facts(model.settings(), true);
     let opening = match is_mid_turn {
         true => String::new(),
         false => conversation.preface(facts, workspace.budget()).0 + &draft,

@@ -8,6 +8,7 @@ use tokio::{
 };
 
 use super::{
+    check::{self, Check},
     end::End,
     listen::callable_tools,
     loops::{Looping, Loops},
@@ -40,6 +41,14 @@ pub(super) struct Actions<'a> {
     can_approve: bool,
     calls: u32,
     loops: Loops,
+    check: Check,
+}
+
+#[derive(Clone, Copy)]
+enum Order<'a> {
+    Model(&'a Gathered),
+    /// The command of the `check` setting.
+    Check(&'a str),
 }
 
 /// A call of `task` that has started, and gets its result once the sub-task is done.
@@ -72,6 +81,7 @@ impl<'a> Actions<'a> {
             can_approve,
             calls: 0,
             loops: Loops::default(),
+            check: Check::default(),
         }
     }
 
@@ -90,6 +100,8 @@ impl<'a> Actions<'a> {
         let log = self.agent.log();
         let limit = model.settings().max_commands;
         let mut looping = Looping::No;
+        let tools = callable_tools(log, self.question);
+        (self.check).begin_step(model.settings().check.as_deref(), &calls, &tools);
         let mut calls = calls.into_iter();
         while let Some(gathered) = calls.next() {
             if self.calls == limit {
@@ -112,6 +124,7 @@ impl<'a> Actions<'a> {
                 }
                 (status, content) = (ToolStatus::Failed, notes::NESTED_SUBTASK.to_owned().into());
             }
+            content.text += &self.run_check(&action, status, model, reservation).await?;
             looping = self.loops.step(&gathered.call, &content.text);
             log.append(Event::ToolFinished {
                 action,
@@ -135,6 +148,32 @@ impl<'a> Actions<'a> {
         }
         Ok(None)
     }
+
+    /// Runs the `check` setting inside a call that has just ended, if it is due. Returns its report.
+    async fn run_check(
+        &mut self,
+        call: &event::Action,
+        status: ToolStatus,
+        model: &Model,
+        reservation: &mut Option<Reservation>,
+    ) -> Result<String> {
+        let Some(command) = self.check.after_call(&call.tool, status).map(String::from) else {
+            return Ok(String::new());
+        };
+        let mut attempt = Attempt {
+            actions: self,
+            model,
+            reservation,
+            shown: event::Action {
+                call_id: call.call_id.clone(),
+                tool: "bash".into(),
+                subject: command.clone(),
+                ..event::Action::default()
+            },
+        };
+        let (status, output) = attempt.carry_out(Order::Check(&command)).await?;
+        self.check.report(self.agent.log(), status, &output.text)
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -143,9 +182,17 @@ impl<'a> Attempt<'a> {
             let reason = notes::denied("tools are off for this turn");
             return Ok((ToolStatus::Denied, reason.into()));
         }
+        self.carry_out(Order::Model(gathered)).await
+    }
+
+    async fn carry_out(&mut self, order: Order<'_>) -> Result<(ToolStatus, Content)> {
         let (action, scope) = loop {
             let scope = self.actions.agent.workspace().scope_of(self.model)?;
-            let action = match self.prepare(gathered, &scope).await {
+            let prepared = match order {
+                Order::Model(gathered) => self.prepare(gathered, &scope).await,
+                Order::Check(command) => check::prepare(command, self.actions.agent, &scope).await,
+            };
+            let action = match prepared {
                 Ok(action) => action,
                 Err(problem) => return Ok((ToolStatus::Failed, problem.into())),
             };

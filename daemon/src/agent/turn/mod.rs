@@ -2,6 +2,7 @@
 
 mod actions;
 mod cache_report;
+mod check;
 mod end;
 mod listen;
 mod loops;

@@ -83,7 +83,7 @@ async fn begin(
     question: &Question,
 ) -> Result<Model, End> {
     let (workspace, log) = (agent.workspace(), agent.log());
-    let (facts, warnings) = workspace.facts(settings);
+    let (facts, warnings) = workspace.facts(settings, !question.no_tools);
     let (mut preface, facts) = log.conversation().preface(facts, workspace.budget());
     let until = question
         .until

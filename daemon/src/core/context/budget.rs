@@ -37,6 +37,11 @@ impl Budget {
         (self.window as usize / 2).min(60_000)
     }
 
+    /// The most that the map of the project may take, in bytes.
+    pub fn overview_bytes(self) -> usize {
+        (self.window as usize / 16).min(1024)
+    }
+
     /// An answer of more bytes than this has run away.
     pub fn answer_bytes(self) -> usize {
         self.window.min(65_536) as usize * 4

@@ -11,7 +11,7 @@ mod images;
 mod memory;
 mod mode;
 pub mod notes;
-mod pending;
+pub mod pending;
 mod plan;
 mod prompt;
 mod recall;
@@ -27,7 +27,6 @@ use entry::{Entry, Kind, say, weight_of};
 pub use gauge::Gauge;
 use gauge::Weight;
 use memory::Memory;
-pub use pending::PendingSummary;
 
 use crate::core::{
     chat::{Content, Message, Reasoning, Reply},
@@ -179,9 +178,16 @@ impl Conversation {
         self.unanswered.iter().flat_map(|question| &question.files)
     }
 
+    pub fn has_told_facts(&self) -> bool {
+        self.told.facts.is_some()
+    }
+
     /// The notes that go before the next question, and the facts if those tell of new ones.
     pub fn preface(&self, mut facts: Facts, budget: Budget) -> (String, Option<Facts>) {
         facts.saved_in.take_if(|_| self.memory.saved.is_none());
+        if let Some(told) = &self.told.facts {
+            facts.overview.clone_from(&told.overview);
+        }
         let news = notes::facts(self.told.facts.as_ref(), &facts);
         let facts = news.is_some().then_some(facts);
         // Notes that left no room for a question would get every question refused.

@@ -39,6 +39,8 @@ pub const AFTER_SUBTASK: &str = "Not run yet: it waits for the end of the sub-ta
 
 pub const NESTED_SUBTASK: &str = "A sub-task cannot start another. Do this work yourself.";
 
+pub const EDITS_PASS: &str = "\n<note>The project's check ran after this, and passes.</note>";
+
 const ATTACHMENT: &str = "\n\n<file name=";
 
 pub fn note(text: &str) -> String {
@@ -57,6 +59,9 @@ pub(super) fn facts(told: Option<&Facts>, now: &Facts) -> Option<String> {
         }
         let instructions = Some(now.instructions.trim_end()).filter(|text| !text.is_empty());
         let _ = writeln!(text, "{}", instructions.unwrap_or("(none)"));
+    }
+    if told.is_none() {
+        text += &now.overview;
     }
     if let (Some(old), Some(new)) = (told.and_then(|told| told.saved_in.as_ref()), &now.saved_in)
         && old != new
@@ -135,6 +140,11 @@ pub fn denied(reason: &str) -> String {
         "" => "The user denied this call. Do not try it another way.".into(),
         reason => format!("This call was denied: {reason}"),
     }
+}
+
+pub fn edits_fail(command: &str, output: &str) -> String {
+    let text = format!("The project's check, `{command}`, ran after this, and fails:");
+    format!("\n{}\n{output}", note(&text))
 }
 
 pub fn kept_in_sandbox(reason: &str) -> String {

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{Budget, Conversation, PendingSummary, slices};
+use super::{Budget, Conversation, pending::PendingSummary, slices};
 use crate::core::{
     chat::{Call, Message, Prompt, Usage},
     choice::Mode,
@@ -68,6 +68,7 @@ impl Log {
             Facts {
                 directory: "/project".into(),
                 instructions: "Be kind.".into(),
+                overview: String::new(),
                 date: self.date.into(),
                 mode: Mode::Ask,
                 saved_in: None,

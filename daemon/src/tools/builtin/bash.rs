@@ -66,7 +66,7 @@ pub const TOOL: Descriptor = Descriptor {
     other_names: "shell sh run exec execute terminal runcommand executecommand executebash runshellcommand",
     description: "Run a shell command. timeout is in seconds.",
     parameters: &[
-        Required.of("command", Text, "commandline"),
+        Required.of("command", Shell, "commandline"),
         Optional.of("timeout", Count, "timeoutseconds timeoutsecs timeoutsec"),
         Optional.of("background", Flag, "runinbackground isbackground"),
         Unlisted.of("timeout_ms", Milliseconds("timeout"), ""),
@@ -297,7 +297,7 @@ impl ShellCommand {
         );
         let notes: String = notes.iter().map(|note| format!("\n[{note}]")).collect();
         let room = context.scope.output_bytes.saturating_sub(notes.len());
-        let printed = reader.capture.text(room);
+        let printed = reader.capture.digest(room);
         tokio::spawn(start_up::read_on(reader, child, job));
 
         let refusal = undone.or_else(|| guard?.refusal(&printed));

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use similar::TextDiff;
 use tokio::task::block_in_place;
 
-use super::replace::Refusal;
+use super::{excerpt::changed_place, replace::Refusal};
 use crate::{
     core::clip::clip,
     files::atomic,
@@ -20,6 +20,24 @@ use crate::{
 const MAX_DIFF_BYTES: usize = 256 << 10;
 pub const OUTDATED: &str = "it has changed since you last saw it. Read it again first.";
 
+/// A file's new content, and what the model is told.
+pub struct Rewritten {
+    pub content: Vec<u8>,
+    pub report: String,
+    /// The report is to go on with the lines that changed, and those around them.
+    pub shows_place: bool,
+}
+
+impl From<(Vec<u8>, String)> for Rewritten {
+    fn from((content, report): (Vec<u8>, String)) -> Self {
+        Self {
+            content,
+            report,
+            shows_place: false,
+        }
+    }
+}
+
 struct Change {
     /// `None` if there is no such file.
     before: Option<Vec<u8>>,
@@ -30,12 +48,12 @@ struct Change {
 }
 
 /// `quoted` is the old and the new text as far as the call holds them. `rewrite` is given the file's
-/// name and content and what the model knows of that. It returns the new content and a report.
+/// name and content and what the model knows of that.
 pub fn prepare(
     path: &str,
     quoted: (&str, &str),
     context: &CallContext,
-    rewrite: impl FnOnce(&str, Option<&[u8]>, Sight) -> anyhow::Result<(Vec<u8>, String)>,
+    rewrite: impl FnOnce(&str, Option<&[u8]>, Sight) -> anyhow::Result<Rewritten>,
 ) -> anyhow::Result<Action> {
     ensure!(
         !path.ends_with('/'),
@@ -52,7 +70,14 @@ pub fn prepare(
                 context.session.seen.sight(&target.path, content)
             }
         };
-        let (after, report) = rewrite(&name, before.as_deref(), sight)?;
+        let rewritten = rewrite(&name, before.as_deref(), sight)?;
+        let (after, mut report) = (rewritten.content, rewritten.report);
+        if let Some(before) = before
+            .as_deref()
+            .filter(|_| rewritten.shows_place && !is_secret)
+        {
+            report += &changed_place(before, &after);
+        }
         Ok(Change {
             before,
             sight,

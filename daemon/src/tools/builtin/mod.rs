@@ -10,6 +10,8 @@ mod write;
 mod attend;
 mod change;
 mod descriptor;
+mod excerpt;
+mod misspelt;
 mod page;
 mod parameter;
 mod pipe_reader;

@@ -28,6 +28,10 @@ pub enum Role {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Text,
+    /// A shell command, or a list of a program and its arguments.
+    Shell,
+    /// A list, which is passed on as JSON text.
+    List,
     Count,
     Flag,
     /// A line number, or -1 for the last.
@@ -89,7 +93,10 @@ impl Parameter {
         match self.kind {
             Kind::Count | Kind::LastLine | Kind::Milliseconds(_) => "integer",
             Kind::Flag | Kind::Not(_) => "boolean",
-            Kind::Text | Kind::Lines(..) | Kind::Choice(..) | Kind::Only(_) => "string",
+            Kind::List => "array",
+            Kind::Text | Kind::Shell | Kind::Lines(..) | Kind::Choice(..) | Kind::Only(_) => {
+                "string"
+            }
         }
     }
 
@@ -99,8 +106,10 @@ impl Parameter {
         let word = text.trim();
         let flag = || word.to_lowercase().parse::<bool>().ok();
         Some(match self.kind {
-            Kind::Text if value.get().starts_with(['[', '{']) => return None,
-            Kind::Text => vec![(self.name, text.into())],
+            Kind::Shell if value.get().starts_with('[') => vec![(self.name, command(word)?.into())],
+            Kind::Text | Kind::Shell if value.get().starts_with(['[', '{']) => return None,
+            Kind::List if !word.starts_with('[') => return None,
+            Kind::Text | Kind::Shell | Kind::List => vec![(self.name, text.into())],
             Kind::Count => vec![(self.name, count(word)?.into())],
             Kind::Flag => vec![(self.name, flag()?.into())],
             Kind::LastLine => vec![(self.name, last_line(word)?.into())],
@@ -122,13 +131,28 @@ impl Kind {
     fn wanted(self) -> String {
         let first = |words: &'static str| words.split(' ').next().unwrap_or(words);
         match self {
-            Self::Text => "a string".into(),
+            Self::Text | Self::Shell => "a string".into(),
+            Self::List => "a list".into(),
             Self::Count | Self::LastLine | Self::Milliseconds(_) => "a whole number from 0".into(),
             Self::Flag | Self::Not(_) => "true or false".into(),
             Self::Lines(..) => "[first line, last line]".into(),
             Self::Choice(_, on, off) => format!("{} or {}", first(on), first(off)),
             Self::Only(values) => format!("{}, or left out", first(values)),
         }
+    }
+}
+
+/// `None` if the list may as well be several commands, or a pipeline cut into words.
+fn command(list: &str) -> Option<String> {
+    let words: Vec<String> = serde_json::from_str(list).ok()?;
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let is_shell = |program: &str| matches!(program.rsplit('/').next(), Some("bash" | "sh"));
+    let is_operator = |word: &&str| matches!(*word, "&&" | "||" | "|" | ">" | ">>" | "<" | "2>&1");
+    match words[..] {
+        [script] => Some(script.into()),
+        [shell, "-c" | "-lc", script] if is_shell(shell) => Some(script.into()),
+        [program, ..] if program.contains(' ') || words.iter().any(is_operator) => None,
+        _ => Some(shell_words::join(words)),
     }
 }
 

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::{
     descriptor::Descriptor,
+    misspelt,
     page,
     parameter::{Kind::*, Role::*},
 };
@@ -33,7 +34,7 @@ const NOTE_BYTES: usize = 100;
 pub const TOOL: Descriptor = Descriptor {
     name: "read",
     other_names: "readfile view viewfile cat openfile",
-    description: "Read a file or URL from line offset.",
+    description: "Read a file or URL from line offset, at most limit lines.",
     parameters: &[
         Required.of("path", Text, "dirpath relativepath url"),
         Optional.of(
@@ -41,7 +42,7 @@ pub const TOOL: Descriptor = Descriptor {
             Count,
             "firstline from fromline line lineoffset linestart start startline startlineoneindexed",
         ),
-        Unlisted.of(
+        Optional.of(
             "limit",
             Count,
             "count head linecount maxlines nlines numlines",
@@ -118,7 +119,7 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
 impl Reading {
     fn run(&self, context: &CallContext) -> anyhow::Result<Output> {
         let room = context.scope.output_bytes.saturating_sub(NOTE_BYTES);
-        let metadata = fs::metadata(&self.path)?;
+        let metadata = misspelt::metadata(&self.path, context)?;
         if metadata.is_dir() {
             return Ok(self.page(list(&self.path)?.as_bytes(), room)?.0.into());
         }

@@ -2,7 +2,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    ffi::OsStr,
+    io,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
@@ -10,13 +12,16 @@ use anyhow::{Context, ensure};
 use globset::{GlobBuilder, GlobMatcher};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
+use grep_searcher::{
+    BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch, sinks,
+};
 use ignore::{DirEntry, WalkState};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{
     descriptor::Descriptor,
+    misspelt,
     parameter::{Kind::*, Role::*},
 };
 use crate::{
@@ -30,13 +35,17 @@ const MAX_RESULT_BYTES: usize = 12_000;
 const MAX_SHOWN_LINE_BYTES: usize = 200;
 const MAX_LINE_BYTES: usize = 64 << 20;
 const NOTE_BYTES: usize = 100;
+/// Up to this many matching lines come with the lines after them, which spares the model a `read`.
+const FEW_MATCHES: usize = 8;
+const FOLLOWING_LINES_IN_ALL: usize = 60;
+const FOLLOWING_LINES_EACH: usize = 25;
 
 pub const TOOL: Descriptor = Descriptor {
     name: "search",
     other_names: "grep rg ripgrep searchfiles grepsearch searchfilecontent",
-    description: "Find text or file names by regex.",
+    description: "Find text by regex pattern, or list files by glob alone.",
     parameters: &[
-        Required.of("pattern", Text, "searchterm"),
+        Optional.of("pattern", Text, "searchterm"),
         Optional.of(
             "path",
             Text,
@@ -91,7 +100,10 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
     let (pattern, literal) = (arguments.pattern, arguments.literal);
     let [filter, exclude] =
         [arguments.glob, arguments.exclude].map(|it| it.filter(|it| !it.is_empty()));
-    ensure!(!pattern.is_empty() || filter.is_some(), "Give a pattern.");
+    ensure!(
+        !pattern.is_empty() || filter.is_some(),
+        "Give a `pattern` or a `glob`."
+    );
     let target = context.target(arguments.path.as_deref().unwrap_or("."))?;
     let root = &target.path;
     let is_below = |secret: &&PathBuf| secret.starts_with(root) && *secret != root;
@@ -143,17 +155,14 @@ impl Search {
     fn run(&self, context: &CallContext) -> anyhow::Result<Output> {
         context.confirm(&self.root)?;
         let name = context.shown(&self.root);
-        fs::metadata(&self.root).with_context(|| format!("Cannot search {name}"))?;
+        misspelt::metadata(&self.root, context).with_context(|| format!("Cannot search {name}"))?;
         let found = &Mutex::new(Found {
             room: (context.scope.output_bytes.min(MAX_RESULT_BYTES)).saturating_sub(NOTE_BYTES),
             ..Found::default()
         });
         let mut walk = path::walk(&self.root, self.secrets.clone());
         walk.ignore(true).build_parallel().run(|| {
-            let mut searcher = SearcherBuilder::new()
-                .binary_detection(BinaryDetection::quit(0))
-                .heap_limit(Some(MAX_LINE_BYTES))
-                .build();
+            let mut searcher = searcher(0);
             // A clone has its own cache, so threads do not contend for one.
             let regex = self.text.clone();
             Box::new(move |entry| match entry {
@@ -162,7 +171,41 @@ impl Search {
                 Err(_) => WalkState::Continue,
             })
         });
-        Ok(found.lock().text(self.max_matches).into())
+        let found = found.lock();
+        let with_following = self.with_following_lines(&found, context);
+        Ok((with_following.unwrap_or_else(|| found.text(self.max_matches))).into())
+    }
+
+    /// `None` unless the matches are few, and some lines after each fit.
+    fn with_following_lines(&self, found: &Found, context: &CallContext) -> Option<String> {
+        let regex = self.text.as_ref()?;
+        let matches = found.matching_lines;
+        if !(1..=FEW_MATCHES).contains(&matches)
+            || found.count > self.max_matches
+            || found.bytes > found.room
+        {
+            return None;
+        }
+        let showing = |following: usize| {
+            let mut text = String::new();
+            for ((kind, file), lines) in &found.first {
+                if *kind == Kind::Name {
+                    text += lines;
+                    continue;
+                }
+                let file = Path::new(OsStr::from_bytes(file));
+                let sink = Listing {
+                    name: context.shown(file),
+                    regex,
+                    text: &mut text,
+                };
+                searcher(following).search_path(regex, file, sink).ok()?;
+            }
+            let text = text.trim_end().to_owned() + &found.note_on_skipped();
+            (text.len() <= found.room).then_some(text)
+        };
+        let most = FOLLOWING_LINES_EACH.min(FOLLOWING_LINES_IN_ALL / matches);
+        showing(most).or_else(|| showing(most / 3))
     }
 
     fn visit(
@@ -220,6 +263,42 @@ impl Search {
     }
 }
 
+fn searcher(following_lines: usize) -> Searcher {
+    SearcherBuilder::new()
+        .binary_detection(BinaryDetection::quit(0))
+        .heap_limit(Some(MAX_LINE_BYTES))
+        .after_context(following_lines)
+        .build()
+}
+
+/// Lists one file's matches, and the lines after them as `number-text`.
+struct Listing<'a> {
+    name: String,
+    regex: &'a RegexMatcher,
+    text: &'a mut String,
+}
+
+impl Listing<'_> {
+    fn add(&mut self, start: &str, number: Option<u64>, mark: char, line: &[u8]) -> bool {
+        let (number, line) = (number.unwrap_or_default(), excerpt(line, self.regex));
+        *self.text += &format!("{start}{number}{mark}{line}\n");
+        self.text.len() <= MAX_RESULT_BYTES
+    }
+}
+
+impl Sink for Listing<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch) -> io::Result<bool> {
+        let start = format!("{}:", self.name);
+        Ok(self.add(&start, line.line_number(), ':', line.bytes()))
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext) -> io::Result<bool> {
+        Ok(self.add("", line.line_number(), '-', line.bytes()))
+    }
+}
+
 /// The line, or the part of a long one around its first match.
 fn excerpt(line: &[u8], regex: &RegexMatcher) -> String {
     let line = line.trim_ascii_end();
@@ -247,6 +326,8 @@ struct Found {
     room: usize,
     /// Also the matches for which there was no room.
     count: usize,
+    /// Those of them that are not names.
+    matching_lines: usize,
     /// What was left unread because it may hold secrets.
     skipped: BTreeSet<String>,
 }
@@ -254,6 +335,9 @@ struct Found {
 impl Found {
     fn add(&mut self, kind: Kind, file: &Path, lines: String, count: usize) {
         self.count += count;
+        if kind == Kind::Text {
+            self.matching_lines += count;
+        }
         self.bytes += lines.len();
         let file = file.as_os_str().as_encoded_bytes().into();
         self.first.insert((kind, file), lines);

@@ -55,13 +55,18 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
         arguments.line_count.is_none_or(|count| count / 2 <= lines),
         "content has only {lines} lines, far fewer than `line_count`."
     );
+    ensure!(
+        lines != 1 || !has_escaped_line_breaks(content),
+        "`content` is one line, with a backslash and an n where lines should end. Send it again \
+         with real line breaks. If you meant that one line, write it with bash."
+    );
     let rewrite = |name: &str, before: Option<&[u8]>, sight| {
         let Some(before) = before else {
-            return Ok((content.into(), format!("Created {name}")));
+            return Ok((content.into(), format!("Created {name}")).into());
         };
         if arguments.append {
             let after = text::appending(before, content)?;
-            return Ok((after, format!("Appended to {name}")));
+            return Ok((after, format!("Appended to {name}")).into());
         }
         let after = text::replacing(before, content)?;
         match sight {
@@ -73,7 +78,31 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
             ),
         }
         placeholder::refuse(&String::from_utf8_lossy(before), content, "content")?;
-        Ok((after, format!("Replaced {name}")))
+        Ok((after, format!("Replaced {name}")).into())
     };
     change::prepare(&arguments.path, ("", content), context, rewrite)
+}
+
+/// Whether `\n` stands outside quotes more than once, and no backslash there has another use.
+fn has_escaped_line_breaks(line: &str) -> bool {
+    let (mut count, mut quote) = (0, None);
+    let mut bytes = line.bytes();
+    let mut previous = b' ';
+    while let Some(byte) = bytes.next() {
+        match (byte, quote) {
+            (b'\\', Some(_)) => _ = bytes.next(),
+            (b'\\', None) => match bytes.next() {
+                Some(b'n') => count += 1,
+                Some(b'r' | b't' | b'"' | b'\'' | b'\\') => {}
+                _ => return false,
+            },
+            // An apostrophe opens no quote.
+            (b'\'', None) if previous.is_ascii_alphanumeric() => {}
+            (b'"' | b'\'' | b'`', None) => quote = Some(byte),
+            _ if quote == Some(byte) => quote = None,
+            _ => {}
+        }
+        previous = byte;
+    }
+    count > 1
 }

@@ -147,12 +147,8 @@ async fn a_file_that_changed_since_the_model_saw_it_is_safe_even_after_a_restart
     agent.fx.restart().await;
 
     assert_contains!(agent.write("a.txt", "two").await.failed(), "has changed");
-    assert_contains!(
-        agent.edit("a.txt", "one", "two").await.failed(),
-        "has changed"
-    );
-    agent.read("a.txt").await.ok();
     agent.edit("a.txt", "one", "two").await.ok();
+    assert_contains!(agent.write("a.txt", "two").await.failed(), "has changed");
     agent.edit("a.txt", "two", "three").await.ok();
     assert_eq!(agent.fx.read("a.txt"), "three, and the user's");
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bash;
+mod check;
 mod encodings;
 mod files;
 #[cfg(target_os = "linux")]
@@ -14,6 +15,7 @@ mod modes;
 #[cfg(target_os = "linux")]
 mod network;
 mod other_agents;
+mod overview;
 #[cfg(target_os = "linux")]
 mod packages;
 mod pages;
@@ -27,6 +29,7 @@ mod sandbox;
 mod sandbox_processes;
 mod search;
 mod secrets;
+mod steps;
 mod undo;
 mod writes;
 

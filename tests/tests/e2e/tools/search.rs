@@ -32,7 +32,11 @@ async fn finds_text_and_names_but_not_what_git_ignores() {
     ];
 
     check(json!({"pattern": "needle"}), &all).await;
-    check(json!({"pattern": "Needle$"}), &[comment]).await;
+    check(
+        json!({"pattern": "Needle$"}),
+        &[comment, "2-fn needle() {}"],
+    )
+    .await;
     check(json!({"pattern": "needle("}), &[function]).await;
     check(json!({"pattern": "needle", "glob": "*.yml"}), &all[1..2]).await;
     check(json!({"pattern": "fn", "path": "src/lib.rs"}), &[function]).await;

@@ -1,8 +1,10 @@
 //! Finds the text that an edit names and replaces it, keeping every other byte.
 //!
-//! Matching ignores line endings. If that finds nothing, whole lines are compared without the
-//! whitespace around them, and the new text is indented as the file is.
+//! Matching ignores line endings. If that finds nothing, characters that look alike count as the
+//! same. Last, whole lines are compared without the whitespace around them, and the new text is
+//! indented as the file is.
 
+mod lookalikes;
 mod loose;
 mod nearest;
 mod scan;
@@ -11,7 +13,8 @@ mod tests;
 
 use memchr::{memchr_iter, memmem};
 
-use self::scan::{MAX_LISTED, Splice, lines, occurrences, shared_ends};
+pub use self::scan::shared_ends;
+use self::scan::{MAX_LISTED, Splice, lines, occurrences};
 use crate::tools::text::{BOM, MAX_FILE_BYTES};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,10 +37,15 @@ pub enum Refusal {
     #[error("old matches more than once, at lines {lines:?}. Add nearby lines to it, or set all.")]
     Ambiguous { lines: Vec<usize> },
     #[error("old is not in the file. {}", match nearest {
-        Some((line, text)) => format!("The nearest text, from line {line}:\n{text}"),
+        Some((line, text)) => format!("{}The nearest text, from line {line}:\n{text}", lookalikes::warning(text)),
         None => "Read the file and copy the text exactly.".into(),
     })]
     Missing { nearest: Option<(usize, String)> },
+}
+
+pub fn is_exact_and_unique(file: &[u8], old: &str) -> bool {
+    let old = old.replace("\r\n", "\n");
+    !old.is_empty() && occurrences(&Unix::new(file).text, old.as_bytes(), false).len() == 1
 }
 
 /// The new content, and the number of places that changed.
@@ -80,6 +88,13 @@ pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Result<(Vec<u8>,
     if !starts.is_empty() {
         let splice = |start| (start..start + old.len(), new.as_bytes().into());
         return unix.apply(starts.into_iter().map(splice));
+    }
+    let alike = lookalikes::find(text, &old, all);
+    if alike.len() > 1 && !all {
+        return Err(ambiguous(alike.iter().map(|(start, _)| *start).collect()));
+    }
+    if !alike.is_empty() {
+        return unix.apply(lookalikes::splices(alike, &old, &new));
     }
     let places = loose::find(text, old.as_bytes(), all);
     if places.len() > 1 && !all {
