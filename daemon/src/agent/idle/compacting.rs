@@ -3,6 +3,8 @@
 //! A user whose pauses are long gets a summary just before it is needed. With shorter ones it is
 //! begun some turns earlier, and waits. Then one pause only has to cover reading the new prompt.
 
+use std::time::Duration;
+
 use super::policy;
 use crate::{
     agent::{
@@ -52,7 +54,7 @@ pub(super) fn due<'a>(agent: &'a Agent, model: &'a Model) -> Option<Due<'a>> {
     let history = agent.history();
     let turns = match model.settings().compaction_threshold {
         Some(_) => 0,
-        None => turns_early(&history, budget).unwrap_or(0),
+        None => turns_early(&history, budget, model.settings().compaction_idle).unwrap_or(0),
     };
     let lead = (turns * history.gauge().mean_turn()).min(budget.window / 3);
     if log.tokens() + lead <= threshold {
@@ -74,11 +76,14 @@ pub(super) fn due<'a>(agent: &'a Agent, model: &'a Model) -> Option<Due<'a>> {
     })
 }
 
-/// How many of this user's pauses a summary outlasts.
-fn turns_early(history: &Conversation, budget: Budget) -> Option<u32> {
+/// How many of this user's pauses a summary outlasts. A script, which makes none, gains nothing.
+fn turns_early(history: &Conversation, budget: Budget, quiet: Duration) -> Option<u32> {
     let tokens = history.left_to_write(budget, &PendingSummary::default());
     let seconds = f64::from(tokens) / history.gauge().write_speed()?;
-    let pause = history.gauge().typical_pause()?.max(SHORTEST_PAUSE);
+    let pause = history.gauge().typical_pause();
+    let pause = pause
+        .filter(|&it| it > quiet.as_secs_f64())?
+        .max(SHORTEST_PAUSE);
     Some(((seconds / pause) as u32).min(MOST_TURNS_EARLY))
 }
 

@@ -178,19 +178,18 @@ impl Conversation {
         summary: Option<&str>,
     ) -> Rewrite {
         let keep_from = self.number_at(boundary);
-        let mut note = String::new();
+        let first_kept = self.entries.get(boundary);
+        let cut_turn = first_kept.and_then(|e| (e.kind == Kind::Answer).then_some(e.turn));
+        let gone = self.memory.said_before(keep_from);
+        let (task, earlier): (Vec<_>, Vec<_>) = gone.partition(|it| Some(it.turn) == cut_turn);
+        // First, since it begins as it did after the last compaction, which the server has cached.
+        let (mut note, incomplete) = self.recite(budget, &earlier);
         if let Some(summary) = summary.or(self.memory.summary.as_deref()) {
             let _ = writeln!(note, "Summary of the conversation so far:\n{summary}");
         }
         if summary.is_none() {
             note += "Older turns were left out to save room.\n";
         }
-        let first_kept = self.entries.get(boundary);
-        let cut_turn = first_kept.and_then(|e| (e.kind == Kind::Answer).then_some(e.turn));
-        let gone = self.memory.said_before(keep_from);
-        let (task, earlier): (Vec<_>, Vec<_>) = gone.partition(|it| Some(it.turn) == cut_turn);
-        let (typed, incomplete) = self.recite(budget, &earlier);
-        note += &typed;
         note += &self.recite_plan(budget, keep_from);
         for (verb, changed) in [("changed", true), ("read", false)] {
             let directory = self.told.facts.as_ref().map(|facts| &facts.directory);

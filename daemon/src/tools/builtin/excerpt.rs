@@ -7,7 +7,7 @@ use crate::{core::clip::ends, tools::text::BOM};
 
 const LINES_AROUND: usize = 2;
 /// The model has just written the changed lines, so a long run of them keeps only its ends.
-const LINES_AT_EACH_END: usize = LINES_AROUND + 2;
+const LINES_AT_EACH_END: usize = LINES_AROUND + 1;
 const LINE_BYTES: usize = 200;
 
 /// Begins with a line break. Empty if the file is.

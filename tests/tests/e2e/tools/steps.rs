@@ -51,10 +51,7 @@ async fn an_edit_shows_the_place_that_it_changed() {
     let place = "Edited a\n[Lines 13-17 are now]\nline 13\nline 14\nnew\nline 16\nline 17";
     assert_eq!(short.ok(), place);
     let long = agent.edit("a", "new\n", &"long\n".repeat(50)).await;
-    assert_contains!(
-        long.ok(),
-        "long\n[46 more lines of new]\nlong\nlong\nline 16"
-    );
+    assert_contains!(long.ok(), "long\n[48 more lines of new]\nlong\nline 16");
     assert_eq!(agent.edit(".env", "A=1", "A=2").await.ok(), "Edited .env");
 }
 

@@ -44,7 +44,7 @@ pub async fn play(name: Name, peers: &Path, scenario: Scenario, script: &Script)
     match name {
         Name::Mm => {
             Mm::configure(&fixture, &endpoint);
-            fixture.configure("compaction: {idle: 50ms}");
+            fixture.configure("compaction: {idle: 200ms}");
             user.converse(Mm::open(&fixture).await).await
         }
         Name::Pi => {
@@ -76,8 +76,8 @@ impl User<'_> {
                     self.let_react(&agent).await;
                     now = self.pause(&mut agent, turn.typing / 2.0).await?;
                 }
+                self.let_react(&agent).await;
             }
-            self.let_react(&agent).await;
             enters.push(now);
             self.server.expect(&turn.question, &turn.steps);
             let answered = timeout(TURN_LIMIT, self.get_answer(&mut agent, &turn.question)).await;
