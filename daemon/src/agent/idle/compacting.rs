@@ -21,6 +21,8 @@ use crate::{
 
 /// Nobody reads an answer and asks again in fewer seconds.
 const SHORTEST_PAUSE: f64 = 4.0;
+/// Pauses vary, and a summary that goes on is first read again.
+const MARGIN: f64 = 1.5;
 /// What comes after a summary's start is shortened instead, so it begins at most this many turns early.
 const MOST_TURNS_EARLY: u32 = 4;
 
@@ -84,7 +86,7 @@ fn turns_early(history: &Conversation, budget: Budget, quiet: Duration) -> Optio
     let pause = pause
         .filter(|&it| it > quiet.as_secs_f64())?
         .max(SHORTEST_PAUSE);
-    Some(((seconds / pause) as u32).min(MOST_TURNS_EARLY))
+    Some(((MARGIN * seconds / pause) as u32).min(MOST_TURNS_EARLY))
 }
 
 impl Due<'_> {
@@ -104,7 +106,9 @@ impl Due<'_> {
         }
         let (history, budget) = (&self.history, self.purpose.budget);
         let unwritten = history.left_to_write(budget, &self.summary);
+        // Some text shows that the server gets work done in these pauses. If not, later is cheaper.
         if self.purpose.hurried
+            && !self.summary.text.is_empty()
             && let Some(summarised) = history.summarised_by(budget, &self.summary)
             && let Some(shortened) =
                 compaction::cheaper_shortening(history, budget, &summarised, unwritten)

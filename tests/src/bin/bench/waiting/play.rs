@@ -44,7 +44,7 @@ pub async fn play(name: Name, peers: &Path, scenario: Scenario, script: &Script)
     match name {
         Name::Mm => {
             Mm::configure(&fixture, &endpoint);
-            fixture.configure("compaction: {idle: 200ms}");
+            fixture.configure("compaction: {idle: 50ms}");
             user.converse(Mm::open(&fixture).await).await
         }
         Name::Pi => {
