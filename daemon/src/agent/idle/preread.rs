@@ -67,7 +67,8 @@ pub(super) async fn run(
     let reasoned = slices::droppable_reasoning(&log.conversation().prompt().messages).is_some();
     let moves_tools = model.template().is_some_and(|it| it.moves_tools);
     let is_mid_turn = log.conversation().has_open_calls();
-    let is_rewritten = !is_mid_turn && (reasoned || moves_tools || log.gauge().last_count().is_none());
+    let is_rewritten =
+        !is_mid_turn && (reasoned || moves_tools || log.gauge().last_count().is_none());
     if draft.is_none() && !compacted && !is_rewritten {
         return Ok(());
     }

@@ -12,8 +12,7 @@ use serde::Deserialize;
 
 use super::{
     descriptor::Descriptor,
-    misspelt,
-    page,
+    misspelt, page,
     parameter::{Kind::*, Role::*},
 };
 use crate::{
