@@ -129,7 +129,7 @@ impl Sessions {
         let removed = checkpoints.remove().await;
         // On a full disk, the room that the files have left may be what the database needed.
         deleted.or_else(|_| self.one_at_a_time(|| store.remove_session(row.key)))?;
-        store.erase_removed()?;
+        store.erase_removed(|| self.counts().1 > 0)?;
         let remain =
             |error| Error::Storage(format!("some of the session's files remain: {error:#}"));
         removed.and(output.map_err(Into::into)).map_err(remain)?;

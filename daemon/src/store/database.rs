@@ -58,7 +58,7 @@ impl Store {
             })
         };
         let store = open().map_err(|error| fault(&path, error))?;
-        if let Err(error) = store.erase_removed() {
+        if let Err(error) = store.erase_removed(|| false) {
             tracing::warn!(%error, "cannot finish removing a session");
         }
         Ok(store)

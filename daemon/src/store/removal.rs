@@ -1,7 +1,7 @@
 //! Removes a session from the database, and its text from the disk, even if that is full.
 //!
 //! One commit takes the session's row away and leaves a memo of the kind `removed`. Its events then
-//! go in short steps, between which other sessions commit. After a crash, the memo says to go on.
+//! go in steps, between which other sessions commit. After a crash, the memo says to go on.
 
 use std::thread;
 
@@ -11,7 +11,11 @@ use super::database::{Sql, Store, pragma, with_pragma};
 use crate::core::error::Result;
 
 const SOME_EVENTS: &str = "DELETE FROM events WHERE rowid IN
-    (SELECT rowid FROM events WHERE session = ?1 ORDER BY number DESC LIMIT 32)";
+    (SELECT rowid FROM events WHERE session = ?1 ORDER BY number DESC LIMIT ?2)";
+/// Short enough that another session's commit hardly waits.
+const EVENTS_IN_SHORT_STEP: u32 = 32;
+/// Quicker in all. The pages that one step changes still fit the reserve of a full disk.
+const EVENTS_IN_LONG_STEP: u32 = 1024;
 
 impl Store {
     /// From now on nothing finds the session. `erase_removed` takes its text off the disk.
@@ -32,10 +36,14 @@ impl Store {
         })
     }
 
-    pub fn erase_removed(&self) -> Result<()> {
+    pub fn erase_removed(&self, others_are_busy: impl Fn() -> bool) -> Result<()> {
         let mut erased = Ok(true);
         while let Ok(true) = erased {
-            erased = self.write(|db| self.erase_some(db));
+            let events = match others_are_busy() {
+                true => EVENTS_IN_SHORT_STEP,
+                false => EVENTS_IN_LONG_STEP,
+            };
+            erased = self.write(|db| self.erase_some(db, events));
             // On few cores, an answer's tokens would wait for the end of this thread's time slice.
             thread::yield_now();
         }
@@ -44,7 +52,7 @@ impl Store {
     }
 
     /// One step. False if nothing was left to do.
-    fn erase_some(&self, db: &mut Connection) -> Sql<bool> {
+    fn erase_some(&self, db: &mut Connection, events: u32) -> Sql<bool> {
         let next = "SELECT subject FROM memos WHERE kind = 'removed' ORDER BY rowid DESC";
         let next = db.query_row(next, [], |row| row.get::<_, String>(0));
         let Some(key) = next.optional()? else {
@@ -54,7 +62,7 @@ impl Store {
         // log as the events have. The vacuum overwrites or cuts off each free page instead.
         let erase = |db: &Connection| {
             db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
-            db.execute(SOME_EVENTS, [&key])?;
+            db.execute(SOME_EVENTS, (&key, events))?;
             while pragma(db, "freelist_count")? > 0 {
                 self.with_room(db, |db| {
                     db.pragma(None, "incremental_vacuum", 128, |_| Ok(()))

@@ -22,7 +22,7 @@ async fn the_next_start_finishes_a_removal_that_a_crash_cut_short() {
     let fx = Fixture::new();
     let (kept, _) = with_history(&fx, "kept").await;
     let doomed = fx.session("doomed").await;
-    // Enough events for several steps, on pages that the other session shares.
+    // The two sessions' events share pages.
     for _ in 0..40 {
         doomed.turn("A quince").await.completed();
         kept.turn("A medlar").await.completed();
