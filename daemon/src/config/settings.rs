@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde_json::{Map, Value};
+use tokio::task::block_in_place;
 
 use super::{
     Engine, Environment, Gateway, Layer, McpFile, McpServer, ProjectFile, Sandbox, ServerSettings,
@@ -74,6 +75,14 @@ pub struct Settings {
 impl Settings {
     /// Reads the files anew, so that an edit needs no restart.
     pub fn load(
+        environment: &Environment,
+        project: Option<(&Path, &dyn Trust)>,
+        choice: &Choice,
+    ) -> Result<Self> {
+        block_in_place(|| Self::read(environment, project, choice))
+    }
+
+    fn read(
         environment: &Environment,
         project: Option<(&Path, &dyn Trust)>,
         choice: &Choice,
