@@ -177,8 +177,11 @@ async fn download(State(content): State<Arc<Mutex<Content>>>, request: Request) 
     let mut content = content.lock().expect("no handler panicked");
     let file = request.uri().path()[1..].to_owned();
     let range = header(request.headers(), "range");
-    let from = range.and_then(|it| it.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
+    let from = range.and_then(|it| it.strip_prefix("bytes=")?.split_once('-')?.0.parse().ok());
     let (whole, from) = (content.files[&file].clone(), from.unwrap_or(0));
+    if request.method() == Method::HEAD {
+        return whole.into_response();
+    }
     let had_token = request.headers().contains_key("authorization");
     content.fetches.push(Fetch {
         file,

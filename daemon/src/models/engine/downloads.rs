@@ -150,7 +150,7 @@ async fn fetch(
     for part in &remote.parts {
         let transfer = Transfer {
             name: part.file.clone(),
-            url: part.url.clone(),
+            host: hub.host().into(),
             size: Some(part.size),
             sha256: part.sha256.clone(),
             partial: folder.partial(&part.sha256, &part.file),
@@ -166,7 +166,7 @@ async fn fetch(
     progress.send_modify(|it| it.verifying = false);
     transfer::make_room(&folder.blobs(), &remote.repository, needed).await?;
     for (part, transfer) in missing {
-        transfer.run(&hub.web, progress).await?;
+        transfer.run(&part.source, progress).await?;
         let moved = tokio::fs::rename(&transfer.partial, folder.blobs().join(&part.sha256)).await;
         moved.map_err(|error| transfer::unwritable(&folder.path, &error))?;
         link(folder, remote, part).await?;

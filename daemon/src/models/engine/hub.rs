@@ -1,25 +1,30 @@
 //! Asks Hugging Face, or the hub that `HF_ENDPOINT` names, for a model's files.
 
-use reqwest::{RequestBuilder, Response, StatusCode};
-use serde::Deserialize;
+use hf_hub::{HFClient, HFRepository, RepoTypeModel, split_id};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect::Policy};
 use url::Url;
 
 use super::{
     folders,
+    model_files::off_runtime,
     model_name::{self, HubName},
-    web::{self, Web},
+    source::{HubFile, Problem, Source},
+    web,
 };
 use crate::{
     config::Environment,
     core::error::{Error, Result},
-    models::http::cause,
 };
 
-const MAX_LISTING: usize = 16 << 20;
+/// Given no token, hf-hub takes the daemon's own. It sends none if the token cannot be a header.
+const NO_TOKEN: &str = "\n";
 
 pub struct Hub {
-    pub web: Web,
+    client: HFClient,
+    /// Follows no redirect. hf-hub does, and so loses the headers with a file's SHA-256.
+    direct: Client,
     endpoint: Url,
+    token: Option<String>,
 }
 
 /// One model at one commit. Every text in it is safe in a path.
@@ -31,22 +36,9 @@ pub struct Remote {
 
 pub struct Part {
     pub file: String,
-    pub url: Url,
+    pub source: Source,
     pub size: u64,
     pub sha256: String,
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    #[serde(default)]
-    id: String,
-    sha: String,
-    siblings: Vec<Sibling>,
-}
-
-#[derive(Deserialize)]
-struct Sibling {
-    rfilename: String,
 }
 
 impl Hub {
@@ -61,13 +53,34 @@ impl Hub {
             None => (tokio::fs::read_to_string(folders::hub_token(environment)).await).ok(),
         };
         let token = token.map(|it| it.trim().to_owned());
-        let web = Web::new(environment, token.filter(|it| !it.is_empty())).await?;
-        Ok(Self { web, endpoint })
+        let token = token.filter(|it| !it.is_empty());
+        let builder = HFClient::builder()
+            .endpoint(endpoint.as_str())
+            .token(token.as_deref().unwrap_or(NO_TOKEN))
+            .client(web::client(environment, Policy::default()).await?)
+            // A transfer retries by itself, from where it stopped.
+            .retry_max_attempts(0);
+        let build = move || builder.build().map_err(|it| Error::Blocked(it.to_string()));
+        Ok(Self {
+            client: off_runtime(build).await?,
+            direct: web::client(environment, Policy::none()).await?,
+            endpoint,
+            token,
+        })
+    }
+
+    pub fn host(&self) -> &str {
+        web::host(&self.endpoint)
     }
 
     pub async fn find(&self, name: &HubName) -> Result<Remote> {
-        let listing = self.listing(&name.repository).await?;
-        let files = listing.siblings.iter().map(|it| it.rfilename.as_str());
+        let repository = self.repository(&name.repository);
+        let listing = repository.info().revision("main").send().await;
+        let listing = listing.map_err(|it| self.refused(&name.repository, &it.into()))?;
+        let commit = listing.sha.filter(|sha| is_hex(sha, 40));
+        let commit = commit.ok_or_else(|| self.refused(&name.repository, &Problem::Garbled))?;
+        let files = listing.siblings.iter().flatten();
+        let files = files.map(|it| it.rfilename.as_str());
         let stays_inside = |file: &&str| file.split('/').all(|it| !matches!(it, "" | "." | ".."));
         let files = files.filter(stays_inside);
         let first = name
@@ -78,37 +91,28 @@ impl Hub {
         let id = id.unwrap_or(&name.repository);
         let mut parts = Vec::new();
         for file in model_name::parts(first) {
-            parts.push(self.part(id, &listing.sha, file).await?);
+            parts.push(self.part(id, &commit, file).await?);
         }
         let spelling = Some(id).filter(|id| id.eq_ignore_ascii_case(&name.repository));
         Ok(Remote {
             repository: spelling.unwrap_or(&name.repository).clone(),
-            commit: listing.sha,
+            commit,
             parts,
         })
     }
 
-    async fn listing(&self, repository: &str) -> Result<Listing> {
-        let path = ["api", "models"].into_iter().chain(repository.split('/'));
-        let url = web::below(&self.endpoint, path.chain(["revision", "main"]));
-        let mut response = self.send(self.web.get(&url), repository).await?;
-        let mut body = Vec::new();
-        while body.len() < MAX_LISTING
-            && let Some(chunk) =
-                (response.chunk().await).map_err(|it| self.unreachable(repository, it))?
-        {
-            body.extend(chunk);
-        }
-        let listing = serde_json::from_slice::<Listing>(&body).ok();
-        (listing.filter(|listing| is_hex(&listing.sha, 40)))
-            .ok_or_else(|| self.failed(repository, "its answer is no list of files"))
+    fn repository(&self, id: &str) -> HFRepository<RepoTypeModel> {
+        let (owner, name) = split_id(id);
+        self.client.model(owner, name)
     }
 
     /// Mirrors leave sizes and sums out of a listing, but all send them in these headers.
     async fn part(&self, repository: &str, commit: &str, file: String) -> Result<Part> {
         let path = repository.split('/').chain(["resolve", commit]);
         let url = web::below(&self.endpoint, path.chain(file.split('/')));
-        let response = self.send(self.web.head(&url), &file).await?;
+        let request = (self.token.iter()).fold(self.direct.head(url), RequestBuilder::bearer_auth);
+        let response = request.send().await.and_then(Response::error_for_status);
+        let response = response.map_err(|it| self.refused(&file, &it.into()))?;
         let header = |of_redirect, of_file| {
             let headers = response.headers();
             let value = headers.get(of_redirect).or(headers.get(of_file))?;
@@ -128,34 +132,30 @@ impl Hub {
         Ok(Part {
             sha256: sha256.into(),
             size,
-            url,
+            source: Source::Hub(HubFile {
+                repository: self.repository(repository),
+                commit: commit.into(),
+                name: file.clone(),
+                size,
+            }),
             file,
         })
     }
 
-    async fn send(&self, request: RequestBuilder, subject: &str) -> Result<Response> {
-        let response = request
-            .send()
-            .await
-            .map_err(|it| self.unreachable(subject, it))?;
-        match response.status() {
-            status if status.is_success() || status.is_redirection() => Ok(response),
+    fn refused(&self, subject: &str, problem: &Problem) -> Error {
+        let fix = match problem {
             // The hub does not tell a stranger whether a private repository exists.
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
-                let fix = "Check the name, and set HF_TOKEN if the model is private or gated";
-                Err(self.failed(subject, &format!("it answered {status}. {fix}")))
-            }
-            status => Err(self.failed(subject, &format!("it answered {status}"))),
-        }
-    }
-
-    fn unreachable(&self, subject: &str, error: reqwest::Error) -> Error {
-        let fix = "Check the network, or name a mirror in HF_ENDPOINT";
-        self.failed(subject, &format!("{}. {fix}", cause(&error.without_url())))
+            Problem::Status(
+                StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND,
+            ) => ". Check the name, and set HF_TOKEN if the model is private or gated",
+            Problem::Network(_) => ". Check the network, or name a mirror in HF_ENDPOINT",
+            Problem::Status(_) | Problem::Garbled => "",
+        };
+        self.failed(subject, &format!("{problem}{fix}"))
     }
 
     fn failed(&self, subject: &str, problem: &str) -> Error {
-        let host = web::host(&self.endpoint);
+        let host = self.host();
         Error::Unavailable(format!("cannot download {subject} from {host}: {problem}"))
     }
 }

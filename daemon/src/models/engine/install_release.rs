@@ -7,6 +7,7 @@ use std::{
 };
 
 use mm_proto::paths::Paths;
+use reqwest::redirect::Policy;
 use tokio::sync::watch;
 use url::Url;
 
@@ -15,9 +16,10 @@ use super::{
     model_files::off_runtime,
     release::{self, Archive, RELEASES, TAG},
     report::Report,
+    source::Source,
     transfer::{self, Progress, Transfer},
     unpack::unpack,
-    web::{self, Web},
+    web,
 };
 use crate::{
     config::{Environment, Settings},
@@ -33,6 +35,7 @@ const GROWTH: u64 = 6;
 pub struct Install {
     pub transfer: Transfer,
     pub directory: PathBuf,
+    url: Url,
     environment: Environment,
 }
 
@@ -51,8 +54,9 @@ impl Install {
         let base = base.map_err(|error| Error::Blocked(format!("engine.mirror: {error}")))?;
         let sha256 = engine.sha256.as_deref().unwrap_or(archive.sha256);
         let (name, directory) = (archive.file_name(), release::directory(paths));
+        let url = web::below(&base, [TAG, &name]);
         let transfer = Transfer {
-            url: web::below(&base, [TAG, &name]),
+            host: web::host(&base).into(),
             size: (sha256 == archive.sha256).then_some(archive.size),
             sha256: sha256.into(),
             partial: directory.with_file_name(format!("{sha256}.incomplete")),
@@ -61,6 +65,7 @@ impl Install {
         Ok(Self {
             transfer,
             directory,
+            url,
             environment: settings.tool_environment(),
         })
     }
@@ -77,8 +82,9 @@ impl Install {
         let scratch = self.directory.with_file_name("unpacking");
         transfer::make_room(&scratch, &transfer.name, size * GROWTH).await?;
         progress.send_modify(|it| it.total = size);
-        let web = Web::new(&self.environment, None).await?;
-        transfer.run(&web, progress).await?;
+        let client = web::client(&self.environment, Policy::default()).await?;
+        let source = Source::Url(client, self.url.clone());
+        transfer.run(&source, progress).await?;
 
         let placed = self.place(&scratch).await;
         off_runtime(move || Ok(path::remove_tree(&scratch).ok())).await?;

@@ -18,6 +18,7 @@ mod replay;
 mod report;
 mod running;
 mod setup;
+mod source;
 mod transfer;
 mod tuned;
 pub mod tuning;

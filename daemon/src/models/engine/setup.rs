@@ -12,7 +12,6 @@ use super::{
     options::{ModelOption, options},
     release::TAG,
     transfer::Progress,
-    web,
 };
 use crate::{
     config::{Settings, UserFile},
@@ -75,7 +74,7 @@ async fn engine_download(
     }
     Ok(Some(EngineDownload {
         tag: TAG,
-        host: web::host(&install.transfer.url).into(),
+        host: install.transfer.host.clone(),
         size: install.transfer.size,
     }))
 }

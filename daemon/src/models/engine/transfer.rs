@@ -8,19 +8,18 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use reqwest::{StatusCode, header::RANGE};
+use futures_util::TryStreamExt;
+use reqwest::StatusCode;
 use ring::digest::{Context, SHA256};
 use tokio::{fs::File, io::AsyncWriteExt, sync::watch, time::sleep};
-use url::Url;
 
 use super::{
     model_files::off_runtime,
-    web::{self, Web},
+    source::{Problem, Source},
 };
 use crate::{
     core::error::{Error, Result},
     files::path,
-    models::http::cause,
 };
 
 /// The pauses double, so a download outlasts about a minute without a network.
@@ -38,9 +37,8 @@ pub struct Progress {
 }
 
 pub struct Transfer {
-    /// For messages.
     pub name: String,
-    pub url: Url,
+    pub host: String,
     pub size: Option<u64>,
     pub sha256: String,
     /// Holds what has arrived, also between daemons.
@@ -48,25 +46,27 @@ pub struct Transfer {
 }
 
 enum Break {
-    /// Another try may get further.
-    Passing(String),
-    Final(Error),
+    Source(Problem),
+    Disk(io::Error),
 }
 
 impl Transfer {
     /// Leaves the whole file at `partial`. Its bytes count on top of what `progress` has now.
-    pub async fn run(&self, web: &Web, progress: &watch::Sender<Progress>) -> Result<()> {
+    pub async fn run(&self, source: &Source, progress: &watch::Sender<Progress>) -> Result<()> {
         let mut file = self.open().await?;
         let before = progress.borrow().done;
         let report = |length| progress.send_modify(|it| it.done = before + length);
         let (mut furthest, mut retries) = (self.arrived().await, None);
         loop {
-            let outcome = self.fetch_rest(web, &mut file, report).await;
+            let outcome = self.fetch_rest(source, &mut file, report).await;
             file.flush().await.map_err(|it| self.unwritable(&it))?;
             let problem = match outcome {
                 Ok(()) => break,
-                Err(Break::Final(error)) => return Err(error),
-                Err(Break::Passing(problem)) => problem,
+                Err(Break::Disk(error)) => return Err(self.unwritable(&error)),
+                // Only a file of unknown size is asked for past its end.
+                Err(Break::Source(Problem::Status(StatusCode::RANGE_NOT_SATISFIABLE))) => break,
+                Err(Break::Source(problem)) if problem.is_passing() => problem,
+                Err(Break::Source(problem)) => return Err(self.failed(&problem.to_string())),
             };
             let length = self.arrived().await;
             if length > furthest {
@@ -119,33 +119,20 @@ impl Transfer {
 
     async fn fetch_rest(
         &self,
-        web: &Web,
+        source: &Source,
         file: &mut File,
         report: impl Fn(u64),
     ) -> Result<(), Break> {
-        let passing = |error: reqwest::Error| Break::Passing(cause(&error.without_url()));
-        let unwritable = |error| Break::Final(self.unwritable(&error));
         let mut length = self.arrived().await;
         report(length);
-        if self.size == Some(length) {
+        if self.size.is_some_and(|size| length >= size) {
             return Ok(());
         }
-        let request = web.get(&self.url).header(RANGE, format!("bytes={length}-"));
-        let mut response = request.send().await.map_err(passing)?;
-        match response.status() {
-            StatusCode::PARTIAL_CONTENT => {}
-            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
-            StatusCode::OK => {
-                file.set_len(0).await.map_err(unwritable)?;
-                length = 0;
-            }
-            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                return Err(Break::Passing(format!("it answered {status}")));
-            }
-            status => return Err(Break::Final(self.failed(&format!("it answered {status}")))),
-        }
-        while let Some(chunk) = response.chunk().await.map_err(passing)? {
-            file.write_all(&chunk).await.map_err(unwritable)?;
+        let mut rest = source.rest(length).await.map_err(Break::Source)?;
+        length = rest.start;
+        file.set_len(length).await.map_err(Break::Disk)?;
+        while let Some(chunk) = rest.bytes.try_next().await.map_err(Break::Source)? {
+            file.write_all(&chunk).await.map_err(Break::Disk)?;
             length += chunk.len() as u64;
             report(length);
             // The sum will refuse it, and an endless reply must not fill the disk first.
@@ -154,13 +141,15 @@ impl Transfer {
             }
         }
         match self.size {
-            Some(size) if length < size => Err(Break::Passing("it sent only a part".into())),
+            Some(size) if length < size => Err(Break::Source(Problem::Network(
+                "it sent only a part".into(),
+            ))),
             _ => Ok(()),
         }
     }
 
     fn failed(&self, problem: &str) -> Error {
-        let (name, host) = (&self.name, web::host(&self.url));
+        let (name, host) = (&self.name, &self.host);
         Error::Unavailable(format!("cannot download {name} from {host}: {problem}"))
     }
 

@@ -167,6 +167,17 @@ async fn the_callers_token_goes_to_the_hub_alone() {
 }
 
 #[tokio::test]
+async fn the_daemons_own_token_is_never_sent() {
+    let (fx, hub, _) = with_model();
+    hub.require_token("hf_secret");
+    let mut start = fx.command("mm");
+    start.args(["daemon", "start"]).env("HF_TOKEN", "hf_secret");
+    Process::spawn(start).finish().await.success();
+
+    assert_contains!(pull(&fx, NAME).await.exits(1).stderr, "set HF_TOKEN");
+}
+
+#[tokio::test]
 async fn wrong_names_say_what_is_right_and_touch_nothing() {
     let (fx, hub, _) = with_model();
     hub.add("o/r/../../../../escape-Q2_K.gguf", gguf(2000, 1));
