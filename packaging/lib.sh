@@ -45,6 +45,12 @@ conda_install() {
     die "cannot install $*: put it on PATH, or install Homebrew or micromamba"
 }
 
+# Puts cargo-zigbuild on PATH, with which Zig compiles and links for other systems than this one.
+use_zig() {
+    venv zig cargo-zigbuild==0.24.1 ziglang==0.15.2
+    PATH=$cache/zig/bin:$PATH
+}
+
 # await PID COMMAND...: waits until COMMAND succeeds. Fails if process PID ends first, or after ten
 # minutes, in which a large model loads from a slow disk.
 await() {
