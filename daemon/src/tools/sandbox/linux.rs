@@ -3,8 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
+    ffi::OsStr,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::ensure;
@@ -50,7 +52,13 @@ pub fn check() -> Result<(), String> {
     }
 }
 
-pub fn enter(policy: &Policy, mounts: &Mounts, joining: &Joining) -> anyhow::Result<()> {
+/// Limits the calling thread, and with it the command that it becomes.
+pub fn confine(
+    policy: &Policy,
+    mounts: &Mounts,
+    joining: &Joining,
+    program: &OsStr,
+) -> anyhow::Result<Command> {
     // Read first, since a new user namespace grants them all.
     let capabilities = caps::read(None, CapSet::Effective)?;
     let is_enclosed = joining.holder.is_some();
@@ -63,7 +71,7 @@ pub fn enter(policy: &Policy, mounts: &Mounts, joining: &Joining) -> anyhow::Res
     if is_enclosed {
         enclosure::report_to_daemon()?;
     }
-    Ok(())
+    Ok(Command::new(program))
 }
 
 /// An overlay is gone if the user has since removed the cache beneath it.

@@ -9,11 +9,17 @@ mod linux;
 #[cfg(target_os = "linux")]
 mod namespace;
 pub(super) mod network;
+#[cfg(not(target_os = "linux"))]
+mod no_enclosure;
 mod packages;
 mod policy;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(
+    target_os = "linux",
+    expect(dead_code, reason = "only its tests run here")
+)]
+mod seatbelt;
 pub(super) mod session;
-#[cfg(not(target_os = "linux"))]
-mod unsupported;
 mod variables;
 
 use std::{
@@ -23,7 +29,6 @@ use std::{
     io::{self, Write},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -32,12 +37,15 @@ use tokio::process::Command;
 
 use self::policy::{Joining, Mounts, Policy, own_command};
 pub use self::system::check;
-#[cfg(not(target_os = "linux"))]
-use self::unsupported::{self as system, Enclosure, hold};
 #[cfg(target_os = "linux")]
 use self::{
     enclosure::{Enclosure, hold},
     linux as system,
+};
+#[cfg(not(target_os = "linux"))]
+use self::{
+    no_enclosure::{Enclosure, hold},
+    seatbelt as system,
 };
 use super::context::{CallContext, Scope};
 use crate::files::path;
@@ -147,13 +155,15 @@ pub fn check_mounts() -> Result<(), String> {
 /// Returns only if it fails. Call it before any thread starts: the limits bind the calling thread.
 pub fn exec(arguments: &Arguments) -> anyhow::Error {
     let (policy, program) = (&arguments.policy, &arguments.program);
-    if let Err(error) = system::enter(policy, &arguments.mounts, &arguments.joining) {
-        return error.context("cannot enter the sandbox");
-    }
+    let mut command = match system::confine(policy, &arguments.mounts, &arguments.joining, program)
+    {
+        Ok(command) => command,
+        Err(error) => return error.context("cannot enter the sandbox"),
+    };
     let unwrap = |(name, value): (OsString, _)| {
         Some((name.to_str()?.strip_prefix(WRAPPED)?.to_owned(), value))
     };
-    let error = process::Command::new(program)
+    let error = command
         .args(&arguments.arguments)
         .env_clear()
         .envs(env::vars_os().filter_map(unwrap))

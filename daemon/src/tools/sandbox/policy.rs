@@ -1,6 +1,6 @@
 //! What the daemon tells `mmd sandbox` to allow.
 
-use std::{os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{env, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 /// An enclosure has one of its own, since the machine's holds other programs' memory.
 pub const SHARED_MEMORY: &str = "/dev/shm";
@@ -61,8 +61,11 @@ pub struct Joining {
 
 /// Runs a hidden subcommand of the daemon, without any variable.
 pub fn own_command(subcommand: &str) -> Command {
-    // This link leads to the running daemon even after an upgrade has replaced its file.
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(match cfg!(target_os = "linux") {
+        // This link leads to the running daemon even after an upgrade has replaced its file.
+        true => "/proc/self/exe".into(),
+        false => env::current_exe().unwrap_or_default(),
+    });
     command.arg0("mmd").arg(subcommand).env_clear();
     command
 }

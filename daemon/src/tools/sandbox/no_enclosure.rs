@@ -1,4 +1,4 @@
-//! Systems without Landlock and namespaces have no sandbox, and no enclosure.
+//! Systems without namespaces have no enclosure.
 
 use std::{
     io,
@@ -9,17 +9,9 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Joining, Mounts, Policy, network::Gate};
+use super::{Joining, network::Gate};
 
-const REASON: &str = "the sandbox needs Linux";
-
-pub fn check() -> Result<(), String> {
-    Err(REASON.into())
-}
-
-pub fn enter(_: &Policy, _: &Mounts, _: &Joining) -> anyhow::Result<()> {
-    anyhow::bail!(REASON)
-}
+const REASON: &str = "only Linux has namespaces";
 
 pub fn hold(_: &Path, _: &[PathBuf]) -> anyhow::Result<()> {
     anyhow::bail!(REASON)
@@ -30,7 +22,7 @@ pub enum Enclosure {}
 
 impl Enclosure {
     pub fn open(_: &Path, _: &[PathBuf]) -> io::Result<Self> {
-        Err(io::Error::other("only Linux has namespaces"))
+        Err(io::Error::other(REASON))
     }
 
     pub fn is_open(&self) -> bool {
