@@ -419,6 +419,20 @@ pub struct Undone {
 }
 
 impl Question {
+    /// Makes one question of this and a later message.
+    pub fn extend(&mut self, later: &Self) {
+        if self.typed.is_some() || later.typed.is_some() {
+            let typed = [&*self, later].map(|it| it.typed.as_deref().unwrap_or(&it.content.text));
+            self.typed = Some(typed.join("\n\n"));
+        }
+        self.label.text += &format!("\n\n{}", later.label.text);
+        self.label
+            .attachments
+            .extend_from_slice(&later.label.attachments);
+        self.content.text += &format!("\n\n{}", later.content.text);
+        self.content.images.extend_from_slice(&later.content.images);
+    }
+
     /// `None` leaves it to the settings.
     pub fn think(&self) -> Option<Think> {
         let on = (self.reasoning || self.no_reasoning).then_some(self.reasoning);

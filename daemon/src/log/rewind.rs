@@ -24,6 +24,17 @@ impl Log {
         }
     }
 
+    /// What was said to steer a turn that began at this event.
+    pub fn steering_since(&self, event: u64) -> Result<Vec<Arc<Question>>> {
+        let mut queued = Vec::new();
+        self.store
+            .visit(self.key, event - 1, |record| match &record.event {
+                Event::Asked(asked) if asked.queued != record.turn => queued.push(asked.queued),
+                _ => {}
+            })?;
+        queued.into_iter().map(|it| self.question_of(it)).collect()
+    }
+
     /// What undo would take back of the turns from the one that began at this event, the latest first.
     pub fn steps_since(&self, event: u64) -> Vec<Step> {
         self.state.borrow().turns.steps_since(event)

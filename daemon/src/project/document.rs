@@ -86,7 +86,7 @@ impl<'a> Source<'a> {
         if let Some(project) = self.project
             && (is_imported || target != file)
         {
-            check_link(&target, project)?;
+            check_link(file, &target, project)?;
         }
         ensure!(fs::metadata(&target)?.is_file(), "it is not a file");
         let mut bytes = Vec::new();
@@ -102,7 +102,7 @@ impl<'a> Source<'a> {
 }
 
 /// Whether a project's file may stand for this one.
-fn check_link(target: &Path, project: &Path) -> anyhow::Result<()> {
+fn check_link(name: &Path, target: &Path, project: &Path) -> anyhow::Result<()> {
     // The repository may be a home directory, with credentials in it.
     let is_markdown = is_markdown(target);
     let top = path::repository(project).filter(|_| is_markdown);
@@ -110,7 +110,7 @@ fn check_link(target: &Path, project: &Path) -> anyhow::Result<()> {
     let inside = inside.filter(|path| !path::is_in_git(path));
     let inside = inside.context("it leads to a file outside the project")?;
     let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
-    let is_secret = inside.ancestors().any(has_secret_name);
+    let is_secret = inside.ancestors().chain([name]).any(has_secret_name);
     ensure!(
         is_markdown || !(inside.iter().any(is_hidden) || is_secret),
         "it leads to a file that may hold secrets"

@@ -72,10 +72,14 @@ impl Session {
         .await
     }
 
-    /// Rewinds the last turn, and returns its question as the model got it.
+    /// Rewinds the last turn, and returns its question as the model got it, with all that steered it.
     pub async fn take_back_question(&self, environment: &Environment) -> Result<Question> {
         let went_back = self.rewind(environment, Point::Back(1), false).await?;
-        Ok(Arc::unwrap_or_clone(went_back.question))
+        let mut question = Arc::unwrap_or_clone(went_back.question);
+        for steering in self.log().steering_since(went_back.rewound.from)? {
+            question.extend(&steering);
+        }
+        Ok(question)
     }
 }
 

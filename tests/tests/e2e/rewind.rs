@@ -194,6 +194,30 @@ async fn a_retry_sends_the_same_request_with_its_attachments_and_is_idempotent()
 }
 
 #[tokio::test]
+async fn a_retry_keeps_what_steered_the_turn() {
+    let fx = full_mode(LlamaCpp);
+    fx.server.expect_conversations();
+    let gate = Gate::new();
+    fx.server
+        .script([bash("true").hold(&gate), text("First."), text("Second.")]);
+    let session = fx.session("s").await;
+    let turn = session.ask("Clean up").await;
+    gate.reached().await;
+    let mut steering = session.question("Leave db/ alone");
+    steering.steer = true;
+    session.send(steering).await;
+    gate.release();
+    session.finish(turn).await.completed();
+
+    let mut retry = session.question("");
+    retry.retry = true;
+    session.finish(session.send(retry).await).await.completed();
+
+    let asked = fx.server.last_request().last_text();
+    assert!(asked.ends_with("Clean up\n\nLeave db/ alone"), "{asked}");
+}
+
+#[tokio::test]
 async fn esc_twice_stops_the_turn_and_puts_a_picked_question_in_the_editor() {
     let (fx, _) = three_turns().await;
     let mut tty = Terminal::prompt(&fx, ["-s", "s"]).await;

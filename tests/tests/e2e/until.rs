@@ -196,6 +196,33 @@ async fn passing_by_changing_the_tests_gets_a_warning() {
 }
 
 #[tokio::test]
+async fn in_auto_the_command_does_not_run_unasked_without_the_sandbox() {
+    let mut fx = Fixture::new();
+    fx.project = fx.home.clone();
+
+    let ask = ["ask", "--mode", "auto", "--until", "touch ran", "Fix it"];
+    let output = fx.mm(ask).await;
+
+    assert_contains!(output.exits(1).stderr, "needs a rule in auto mode");
+    assert!(!fx.exists("ran"));
+}
+
+#[tokio::test]
+async fn files_that_a_new_attempt_cannot_have_back_are_named() {
+    let fx = broken_project();
+    fx.server.expect_conversations();
+    fx.server.script([bash("echo worse > code")]);
+    fx.server.otherwise(text("No."));
+
+    let reformat = "sed -i s/worse/Worse/ code; false";
+    let ask = ["ask", "--until", reformat, "--attempts", "2", "Fix it"];
+    let output = fx.mm(ask).await;
+
+    assert_contains!(output.exits(3).stderr, "as they are now: code");
+    assert_contains!(fx.server.last_request().body, "no longer see: code");
+}
+
+#[tokio::test]
 async fn a_cancel_ends_the_command() {
     let fx = broken_project();
     let session = fx.session("s").await;

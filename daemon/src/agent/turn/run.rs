@@ -7,7 +7,6 @@ use crate::{
     agent::session_agent::Agent,
     config::{Environment, Settings},
     core::{
-        choice::Mode,
         context::notes,
         error::{Error, Result},
         event::{Asked, Event, Outcome, Question, Severity},
@@ -85,16 +84,7 @@ async fn begin(
     let (workspace, log) = (agent.workspace(), agent.log());
     let (facts, warnings) = workspace.facts(settings, !question.no_tools);
     let (mut preface, facts) = log.conversation().preface(facts, workspace.budget());
-    let until = question
-        .until
-        .as_ref()
-        .filter(|_| settings.mode != Mode::Plan);
-    let until = until.map(|it| notes::until(&it.command));
-    let schema = question
-        .schema
-        .as_ref()
-        .map(|it| notes::schema(&it.to_string()));
-    preface.extend(until.into_iter().chain(schema).map(|note| note + "\n\n"));
+    preface.extend(notes::conditions(question, settings.mode).map(|note| note + "\n\n"));
     let asked = Asked {
         queued: number,
         label: question.label.clone(),

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::{runtime::Handle, task::block_in_place, time::timeout};
 
 use super::{actions::worth_of_cache, end::End, steps::Steps, test_files::is_test};
 use crate::{
@@ -51,17 +51,22 @@ pub fn parse_until(command: String, attempts: u32) -> Result<Option<Until>> {
 }
 
 pub(super) async fn work(steps: &mut Steps<'_>, until: &Until) -> Result<(), End> {
-    if is_planning(steps) {
+    let has_worked = is_planning(steps);
+    if has_worked {
         steps.work().await?;
     }
     // What fails at the start becomes part of the prefix that all attempts share.
     let fails_at_first = !check(steps, until, 0, true).await?;
+    if has_worked && !fails_at_first {
+        return Ok(warn_of_changed_tests(steps, until).await?);
+    }
     let mut failed_attempts = Vec::new();
     for number in 1..=until.attempts {
         if attempt(steps, until, number, fails_at_first).await? {
             return Ok(warn_of_changed_tests(steps, until).await?);
         }
         if number < until.attempts {
+            stop_if_planning(steps, until)?;
             start_over(steps, number, &mut failed_attempts).await?;
         }
     }
@@ -103,10 +108,7 @@ async fn check(
     attempt: u32,
     tells: bool,
 ) -> Result<bool, End> {
-    if is_planning(steps) {
-        let message = format!("`{}` is not run in plan mode", until.command);
-        return Err(End::new(Outcome::Limit, message));
-    }
+    stop_if_planning(steps, until)?;
     let log = steps.agent.log();
     let output = run(steps, &until.command).await?;
     for warning in output.warnings {
@@ -122,6 +124,14 @@ async fn check(
         note: note.unwrap_or_default(),
     }))?;
     Ok(passed)
+}
+
+fn stop_if_planning(steps: &Steps, until: &Until) -> Result<(), End> {
+    if is_planning(steps) {
+        let message = format!("`{}` is not run in plan mode", until.command);
+        return Err(End::new(Outcome::Limit, message));
+    }
+    Ok(())
 }
 
 fn is_planning(steps: &Steps) -> bool {
@@ -143,6 +153,17 @@ async fn run(steps: &mut Steps<'_>, command: &str) -> Result<Output> {
     };
     let action = workspace.toolbox().prepare(call, &scope).await;
     let action = action.map_err(|why| Error::Blocked(format!("cannot run `{command}`: {why}")))?;
+    // In `auto` nobody has seen that code, so only the sandbox or a rule can vouch for it.
+    if let Some(approval) = action
+        .approval
+        .as_ref()
+        .filter(|_| scope.mode == Mode::Auto)
+    {
+        return Err(Error::Blocked(format!(
+            "`{command}` needs a rule in auto mode, since {}. Use --allow or --mode",
+            approval.reason
+        )));
+    }
     let _showing = log
         .presence()
         .show(ActivityKind::RunningTool, false, command);
@@ -160,12 +181,19 @@ async fn start_over(steps: &mut Steps<'_>, attempt: u32, failed: &mut Vec<String
     let changed = changed_files(steps, DIFF_BYTES).await;
     let diffs = changed.iter().map(|it| format!("{}\n{}", it.path, it.diff));
     let diff = clip(&diffs.collect::<String>(), DIFF_BYTES);
+    let mut note = notes::attempt_failed(attempt, &diff);
     if let Some(step) = own_changes(steps) {
-        agent
-            .reverse(step, Direction::Undo, &settings.environment)
-            .await?;
+        // Synchronous, so that a cancel cannot come between the undo and the event that redo needs.
+        let undoing = agent.reverse(step, Direction::Undo, &settings.environment);
+        let undone = block_in_place(|| Handle::current().block_on(undoing))?;
+        if !undone.kept.is_empty() {
+            let files = some_names(&undone.kept);
+            note += &format!("\n{}", notes::changed_in_rewound_turns(&files));
+            let warning = format!("the next attempt starts with these as they are now: {files}");
+            agent.log().notice(Severity::Warning, warning)?;
+        }
     }
-    failed.push(notes::attempt_failed(attempt, &diff));
+    failed.push(note);
     let log = agent.log();
     agent.rewind(Rewound {
         from: log.first_answer().unwrap_or(log.last_event() + 1),

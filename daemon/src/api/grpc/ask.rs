@@ -56,7 +56,7 @@ pub async fn ask(session: &Session, caller: Caller, request: pb::AskRequest) -> 
         effort: inbound::effort(request.reasoning_level),
         no_tools: request.no_tools,
         allow: request.allow,
-        until: until.or_else(|| question.until.clone()),
+        until,
         schema: schema.or_else(|| question.schema.clone()),
         ..question
     };

@@ -17,6 +17,8 @@ pub(super) struct Memory {
     /// Files that tools used, the latest last, and whether they were changed.
     files: Vec<(PathBuf, bool)>,
     pub summary: Option<Arc<str>>,
+    /// What mm has told the model of the latest turn's job: its conditions, and an open sub-task.
+    pub orders: Vec<String>,
     /// The plan that is being carried out, and the number of its answer.
     pub plan: Option<(u64, Arc<str>)>,
 }

@@ -244,6 +244,9 @@ impl Conversation {
         let mut content = question.content.clone();
         content.text.insert_str(0, &asked.preface);
         self.memory.hear(number, turn, &question);
+        if asked.queued == turn {
+            self.memory.orders = notes::conditions(&question, asked.mode).collect();
+        }
         self.unanswered.push(question);
         if asked.queued != turn {
             return self.add_aside(number, turn, content);

@@ -2,7 +2,12 @@
 
 use std::{fmt::Write, path::Path};
 
-use crate::core::{calls, chat::ToolSpec, choice::Mode, event::Facts};
+use crate::core::{
+    calls,
+    chat::ToolSpec,
+    choice::Mode,
+    event::{Facts, Question},
+};
 
 /// The system prompt. It is the same in every project, so that all sessions on a server share its cache.
 pub const SYSTEM: &str = "You are mm, a coding agent. Use the tools to inspect and change the \
@@ -228,7 +233,14 @@ pub fn changed_in_rewound_turns(files: &str) -> String {
     ))
 }
 
-pub fn until(command: &str) -> String {
+/// What a question asks for beside its text.
+pub fn conditions(question: &Question, mode: Mode) -> impl Iterator<Item = String> {
+    let command = question.until.as_ref().filter(|_| mode != Mode::Plan);
+    let form = question.schema.as_ref().map(|it| schema(&it.to_string()));
+    command.map(|it| until(&it.command)).into_iter().chain(form)
+}
+
+fn until(command: &str) -> String {
     note(&format!(
         "The work is done only when `{command}` passes. mm runs it each time you answer. \
          Do not change tests to make it pass."
@@ -253,7 +265,7 @@ pub fn attempt_failed(attempt: u32, diff: &str) -> String {
     })
 }
 
-pub fn schema(schema: &str) -> String {
+fn schema(schema: &str) -> String {
     note(&format!(
         "Your final reply must be only JSON that is valid for this schema:\n{schema}"
     ))

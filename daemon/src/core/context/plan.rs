@@ -204,13 +204,17 @@ impl Conversation {
         }
         let opening = format!("{}\n\n<note>\n{note}</note>", self.facts_note());
         let mut room = budget.recent();
-        if cut_turn.is_some_and(|turn| self.is_under_way(turn)) {
+        let is_mid_turn = cut_turn.is_some_and(|turn| self.is_under_way(turn));
+        if is_mid_turn {
             let kept = self.head + weight_of(&self.entries[boundary..]);
             let taken = self.gauge.estimate(kept) + self.gauge.estimate_text(&opening);
             let free = (budget.limit() / 5 * 4).saturating_sub(taken);
             room = room.max(free.min(budget.task()));
         }
-        let (task, mut questions) = self.restate(budget, &task, room);
+        let (mut task, mut questions) = self.restate(budget, &task, room);
+        if is_mid_turn {
+            task.extend(self.memory.orders.iter().map(|it| format!("\n\n{it}")));
+        }
         let with_material = earlier.iter().filter(|it| it.has_material());
         questions.extend(with_material.map(|it| it.number));
         let saved = (incomplete || !questions.is_empty()).then(|| SavedQuestions {

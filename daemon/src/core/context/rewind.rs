@@ -43,6 +43,9 @@ impl Conversation {
     }
 
     pub(super) fn delegate(&mut self, number: u64, turn: u64, results: &[(String, String)]) {
+        // The sub-task's own call comes first. Its end takes this event back.
+        let opening = results.first().map(|(_, text)| text.clone());
+        self.memory.orders.extend(opening);
         for (call_id, text) in results {
             let (call_id, content) = (call_id.clone(), text.clone().into());
             self.push(

@@ -80,7 +80,7 @@ pub struct Running {
     pub approval: Option<u64>,
     pub verdict: Option<Verdict>,
     pub denied_calls: u32,
-    /// The numbers of its first and its latest `Answer` event.
+    /// The numbers of its first and its latest `Answer` event. Those before `until` began are not first.
     pub first_answer: Option<u64>,
     pub last_answer: Option<u64>,
     pub subtask: Option<Subtask>,
@@ -202,6 +202,7 @@ impl Running {
                     self.open_calls.clone_from(&answer.calls);
                 }
             }
+            Event::Checked(checked) if checked.attempt == 0 => self.first_answer = None,
             Event::Delegated(_) => {
                 self.started = false;
                 self.subtask = Some(Subtask {

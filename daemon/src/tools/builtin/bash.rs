@@ -152,7 +152,7 @@ fn prepare(arguments: &str, context: &CallContext) -> anyhow::Result<Action> {
     };
     let may_write = looking.is_none();
     let (sandbox, approval) = match looking {
-        Some(looking) => (Ok(looking.layout), looking.approval),
+        Some(layout) => (Ok(layout), None),
         None => (sandbox, approval),
     };
     let command = ShellCommand {

@@ -5,10 +5,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 
 use super::{
-    policy::{self, Approval},
+    policy,
     rule::Access,
     syntax::{self, Word},
 };
@@ -48,18 +48,12 @@ const LISTING: &str = "-a -l -r -v -vv --all --list --show-current";
 /// These may stand beside a program that looks.
 const GLUE: &str = "cd echo";
 
-/// How a command runs that the sandbox holds to looking.
-pub struct Looking {
-    pub layout: Layout,
-    pub approval: Option<Approval>,
-}
-
-/// `None` if the command is to be treated as one that may write. The error is for the model.
+/// The sandbox that holds a command to looking. `None` if the command is to be treated as one that may write. The error is for the model.
 pub fn admit(
     command: &str,
     directory: &Path,
     context: &CallContext,
-) -> anyhow::Result<Option<Looking>> {
+) -> anyhow::Result<Option<Layout>> {
     let mode = context.scope.mode;
     if !matches!(mode, Mode::Ask | Mode::Plan) {
         return Ok(None);
@@ -70,15 +64,18 @@ pub fn admit(
     let is_free = commands
         .as_ref()
         .map(|it| read_freely(it, directory, context));
-    let approval = match (mode, has_rule, is_free) {
-        (Mode::Plan, true, _) | (_, false, Some(true)) => None,
+    match (mode, has_rule, is_free) {
+        (Mode::Plan, true, _) | (_, false, Some(true)) => {}
+        // An approval would not help, since the sandbox hides secrets.
         (Mode::Plan, false, Some(false)) => {
-            policy::ask_each_time("it may read secrets, or outside the project")
+            bail!(
+                "Use read and search. In plan mode, commands name only the project's plain files."
+            )
         }
         _ => return Ok(None),
-    };
+    }
     match Layout::looking(context) {
-        Ok(layout) => Ok(Some(Looking { layout, approval })),
+        Ok(layout) => Ok(Some(layout)),
         Err(why) if mode == Mode::Plan => Err(anyhow!(
             "Use read and search. Plan mode runs no commands here, because {why}."
         )),

@@ -95,10 +95,14 @@ fn word(source: &str) -> Option<Word> {
             (None, '\'' | '"') => quote = Some(c),
             (Some(open), _) if c == open => quote = None,
             (Some('\''), _) => value.push(c),
+            (Some('"'), '$') if chars.as_str().starts_with('"') => value.push(c),
             (_, '$' | '`') => return None,
             (_, '\\') => {
-                chars.next().filter(|&escaped| escaped != '\n')?;
-                is_literal = false;
+                let escaped = chars.next().filter(|&escaped| escaped != '\n')?;
+                if quote.is_some() && !matches!(escaped, '$' | '`' | '"' | '\\') {
+                    value.push(c);
+                }
+                value.push(escaped);
             }
             (None, ';' | '&' | '|' | '<' | '>' | '(' | ')' | ' ' | '\t' | '\n') => return None,
             (None, '#') if value.is_empty() => return None,

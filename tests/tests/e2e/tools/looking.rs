@@ -23,6 +23,8 @@ async fn looking_at_the_project_needs_no_approval() {
             ("git status --short", "M src/a.txt"),
             ("git log --oneline HEAD~0 | head -n 1", "first"),
             ("git diff", "+two"),
+            (r#"grep -rn "\btwo$" src"#, "a.txt:2:two"),
+            (r"find . -name \*.txt", "src/a.txt"),
             ("cd src && wc -l a.*", "2 a.txt"),
         ] {
             assert_contains!(agent.bash(command).await.ok(), shown);
@@ -61,6 +63,7 @@ async fn the_sandbox_holds_a_command_to_looking() {
 
     agent.fx.configure("mode: plan");
     agent.bash("touch made").await.denied();
+    assert_contains!(agent.bash("cat .env").await.failed(), "Use read");
     agent.fx.configure("allow: [bash]");
     assert_eq!(agent.bash("echo $((1 + 1))").await.ok(), "2");
     let before = agent.mode("src/a.txt");

@@ -83,7 +83,8 @@ async fn a_project_imports_no_secret_and_nothing_from_outside() {
     for file in [".env", ".git/config", ".hidden/token", "../above.md"] {
         fx.write(file, "hunter2");
     }
-    let imports = "@.env @.git/config @.hidden/token @../above.md @~/private.md";
+    std::os::unix::fs::symlink(fx.write("local", "hunter2"), fx.project.join("dev.env")).unwrap();
+    let imports = "@.env @dev.env @.git/config @.hidden/token @../above.md @~/private.md";
     fx.write("CLAUDE.md", format!("{imports} @{}", outside.display()));
 
     let (sent, told) = ask(&fx, "Hello").await;

@@ -52,6 +52,7 @@ async fn what_runs_outside_the_sandbox_always_asks() {
     );
     for path in [
         "mm.yaml",
+        ".mcp.json",
         "sub/MM.yaml",
         "settings.yaml",
         ".git/config",

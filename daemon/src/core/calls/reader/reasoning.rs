@@ -1,6 +1,6 @@
 //! The reader's handling of reasoning: where it ends, and a call at its end.
 
-use super::{Draft, Reader, Shown, State};
+use super::{Draft, Reader, Shown, State, THOUGHTS};
 
 impl Reader {
     pub(super) fn think(&mut self, tag: &str, shown: &mut Shown, end: bool) -> bool {
@@ -25,7 +25,8 @@ impl Reader {
         let before = &self.written[..self.at];
         let ends_sentence = before.trim_end().ends_with(['.', '!', '?']);
         let is_mentioned = before.ends_with([' ', '"', '\'', '(']) && !ends_sentence;
-        !self.has_thought && !self.relaying && !is_mentioned
+        let shows_example = || THOUGHTS.iter().any(|(open, _)| before.contains(open));
+        !self.has_thought && !self.relaying && !is_mentioned && !shows_example()
     }
 
     /// The text so far has turned out to be reasoning, and the answer begins here.

@@ -178,6 +178,7 @@ fn examples_and_other_tools_stay_text() {
         format!("Write {hermes} to list files."),
         format!("A call is\n{hermes}\nand then you wait."),
         format!("For example:\n{hermes}"),
+        format!("A reply looks like this:\n<think>\nHm.\n</think>\n{hermes}\nThat is all."),
         format!("Try `{hermes}`"),
         format!("```xml\n{hermes}\n```"),
         format!("Send {LS}"),

@@ -20,7 +20,7 @@ pub fn covers(file: &Path, context: &CallContext) -> bool {
         })
         .chain(settings_files(context))
         .chain([context.scope.config_file.clone()]);
-    name.eq_ignore_ascii_case(SETTINGS)
+    SETTINGS.iter().any(|it| name.eq_ignore_ascii_case(it))
         // A `HEAD` can make a bare repository of a directory.
         || name == "HEAD"
         || path::is_in_git(file)
@@ -30,5 +30,5 @@ pub fn covers(file: &Path, context: &CallContext) -> bool {
 
 pub fn settings_files(context: &CallContext) -> impl Iterator<Item = PathBuf> {
     let directories = path::up_to_repository(&context.project);
-    directories.map(|directory| directory.join(SETTINGS))
+    directories.flat_map(|directory| SETTINGS.map(|name| directory.join(name)))
 }

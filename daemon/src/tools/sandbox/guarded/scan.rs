@@ -12,7 +12,8 @@ use crate::{
     files::{path, stamp::Stamp},
 };
 
-pub const SETTINGS: &str = "mm.yaml";
+/// A project's files that can name programs for mm to run.
+pub const SETTINGS: [&str; 2] = ["mm.yaml", ".mcp.json"];
 /// Every command pays for a look at each of these.
 const NEAR_DIRECTORIES: usize = 200;
 const NEAR_DEPTH: u32 = 2;
@@ -106,7 +107,7 @@ impl Listing {
             if is_directory && !(name == "objects" && directory.ends_with(".git")) {
                 listing.directories.push(entry.path());
             }
-            if name == SETTINGS {
+            if SETTINGS.iter().any(|it| name == *it) {
                 found.settings.push(entry.path());
             } else if secrets::is_secret_entry(&entry.path()) && !path::is_in_git(directory) {
                 found.secrets.push(entry.path());
