@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(short, long, global = true, value_name = "NAME")]
     pub profile: Option<String>,
 
-    /// The kind of server: builtin, dmr, llamacpp, llmman, ollama, llamaswap or openai
+    /// The kind of server: builtin, dmr, llamacpp, llmman, ollama, llamaswap, lmstudio, vllm or openai
     #[arg(long, global = true, value_name = "NAME")]
     pub provider: Option<String>,
 

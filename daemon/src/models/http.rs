@@ -289,7 +289,7 @@ pub(super) fn broken(error: &dyn Error) -> Failure {
 }
 
 pub(super) fn install_crypto() {
-    #[expect(deprecated, reason = "the successor needs a far larger C library")]
+    #[expect(deprecated, reason = "mmd runs this library for its checksums anyway")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 

@@ -73,8 +73,20 @@ impl Check {
     }
 }
 
-/// Also where the model is not offered `bash`.
 pub async fn prepare(command: &str, agent: &Agent, scope: &Scope) -> Result<Action, String> {
+    let mut action = prepare_command(command, agent, scope).await?;
+    if let Some(approval) = &mut action.approval {
+        approval.reason = format!("this is your `check` setting, and {}", approval.reason);
+    }
+    Ok(action)
+}
+
+/// Prepares a command of the user's like one of the model's, also where that is not offered `bash`.
+pub async fn prepare_command(
+    command: &str,
+    agent: &Agent,
+    scope: &Scope,
+) -> Result<Action, String> {
     let call = Call {
         id: String::new(),
         name: "bash".into(),
@@ -84,9 +96,5 @@ pub async fn prepare(command: &str, agent: &Agent, scope: &Scope) -> Result<Acti
         builtin: None,
         ..scope.clone()
     };
-    let mut action = agent.workspace().toolbox().prepare(call, &scope).await?;
-    if let Some(approval) = &mut action.approval {
-        approval.reason = format!("this is your `check` setting, and {}", approval.reason);
-    }
-    Ok(action)
+    agent.workspace().toolbox().prepare(call, &scope).await
 }

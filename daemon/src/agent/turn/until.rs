@@ -2,14 +2,14 @@
 
 use std::pin::pin;
 
-use serde_json::json;
 use tokio::{runtime::Handle, task::block_in_place, time::timeout};
 
-use super::{actions::worth_of_cache, end::End, steps::Steps, test_files::is_test};
+use super::{
+    actions::worth_of_cache, check::prepare_command, end::End, steps::Steps, test_files::is_test,
+};
 use crate::{
     agent::rewind::Direction,
     core::{
-        chat::Call,
         choice::Mode,
         clip::{clip, some_names},
         context::notes,
@@ -20,7 +20,7 @@ use crate::{
     },
     log::ActivityKind,
     models::Demand,
-    tools::{Output, Scope},
+    tools::Output,
 };
 
 const DEFAULT_ATTEMPTS: u32 = 3;
@@ -28,7 +28,6 @@ const MAX_ATTEMPTS: u32 = 100;
 const MAX_COMMAND_BYTES: usize = 4096;
 /// A model that has missed this often is usually stuck with its own wrong idea.
 const FAILURES_IN_AN_ATTEMPT: u32 = 3;
-const COMMAND_SECONDS: u32 = 600;
 /// How much of a failed attempt's diff the later ones are shown.
 const DIFF_BYTES: usize = 1000;
 
@@ -142,16 +141,8 @@ fn is_planning(steps: &Steps) -> bool {
 /// it gets the sandbox that the model's own commands get.
 async fn run(steps: &mut Steps<'_>, command: &str) -> Result<Output> {
     let (workspace, log) = (steps.agent.workspace(), steps.agent.log());
-    let scope = Scope {
-        builtin: None,
-        ..workspace.scope_of(&steps.replies.model)?
-    };
-    let call = Call {
-        id: String::new(),
-        name: "bash".into(),
-        arguments: json!({"command": command, "timeout": COMMAND_SECONDS}).to_string(),
-    };
-    let action = workspace.toolbox().prepare(call, &scope).await;
+    let scope = workspace.scope_of(&steps.replies.model)?;
+    let action = prepare_command(command, steps.agent, &scope).await;
     let action = action.map_err(|why| Error::Blocked(format!("cannot run `{command}`: {why}")))?;
     // In `auto` nobody has seen that code, so only the sandbox or a rule can vouch for it.
     if let Some(approval) = action

@@ -2,7 +2,9 @@
 
 mod ask;
 mod changes;
+mod context;
 mod engine;
+mod follow;
 mod inbound;
 mod mcp;
 mod outbound;

@@ -2,10 +2,7 @@
 
 use std::{path::Path, process, sync::Arc};
 
-use futures_util::{
-    StreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::{StreamExt, stream::BoxStream};
 use mm_proto::v1::{
     agent_service_server::AgentService,
     {self as pb},
@@ -15,24 +12,22 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::{
-    Api, ask,
+    Api, ask, context, follow,
     inbound::{self, Caller, number, text},
     outbound,
     rules::Rules,
 };
 use crate::{
-    agent::{Services, idle, turn::Asker},
+    agent::{Services, turn::Asker},
     api::doctor::Doctor,
     config::{Settings, files_to_trust},
     core::{
         error::{Error, Result},
         think::Think,
     },
-    log::Cursor,
     models::{Model, Unresolved},
     project,
-    session::{Draft, Opening, Point, Session, Sessions},
-    tools,
+    session::{Draft, Opening, Point, Session},
 };
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -43,7 +38,7 @@ fn reply<T>(message: T) -> Reply<T> {
 
 #[tonic::async_trait]
 impl AgentService for Api {
-    type FollowStream = BoxStream<'static, Result<pb::FollowResponse, Status>>;
+    type FollowStream = follow::Items;
     type DiagnoseStream = BoxStream<'static, Result<pb::DiagnoseResponse, Status>>;
 
     async fn status(&self, _: Request<pb::StatusRequest>) -> Reply<pb::StatusResponse> {
@@ -184,28 +179,7 @@ impl AgentService for Api {
     }
 
     async fn follow(&self, request: Request<pb::FollowRequest>) -> Reply<Self::FollowStream> {
-        let request = request.into_inner();
-        let session = self.sessions.open(&request.session)?;
-        let cursor = Cursor {
-            after: request.after,
-            text: request.text_offset as usize,
-            reasoning: request.reasoning_offset as usize,
-        };
-        let name = (!request.replay_only).then(|| inbound::client_name(&request.client_name));
-        let owned_turn = number(request.cancel_turn_on_close).filter(|_| name.is_some());
-        let sessions = name.is_some().then(|| self.sessions.clone());
-        let follower = session.follow(cursor, request.last_turns as usize, name)?;
-        let attached = Attached {
-            session,
-            owned_turn,
-            sessions,
-        };
-        // As one value, so that the follower has left by the time that `attached` is dropped.
-        let items = stream::try_unfold((follower, attached), async |mut both| {
-            let item = both.0.next().await?.map(outbound::item);
-            Ok(item.map(|item| (item, both)))
-        });
-        reply(items.boxed())
+        reply(follow::follow(&self.sessions, request.get_ref())?)
     }
 
     async fn approve(&self, request: Request<pb::ApproveRequest>) -> Reply<pb::ApproveResponse> {
@@ -335,20 +309,7 @@ impl AgentService for Api {
     ) -> Reply<pb::GetContextResponse> {
         let request = request.into_inner();
         let (session, model) = self.model(&request.session, request.caller).await?;
-        let conversation = session.workspace().next_conversation(&model).await?;
-        let parts = conversation.parts(|tool| match tools::mcp_server_of(&tool.name) {
-            Some(server) => format!("MCP {server}"),
-            None => "built-in tools".into(),
-        });
-        let parts = parts
-            .into_iter()
-            .map(|(name, tokens)| pb::ContextPart { name, tokens });
-        reply(pb::GetContextResponse {
-            window: model.window().unwrap_or(0),
-            tokens: conversation.tokens(),
-            compacts_at: idle::threshold(session.log(), &model).unwrap_or(0),
-            parts: parts.collect(),
-        })
+        reply(context::parts(&session, &model).await?)
     }
 
     async fn get_next_request(
@@ -357,13 +318,7 @@ impl AgentService for Api {
     ) -> Reply<pb::GetNextRequestResponse> {
         let request = request.into_inner();
         let (session, model) = self.model(&request.session, request.caller).await?;
-        let prompt = session
-            .workspace()
-            .next_conversation(&model)
-            .await?
-            .prompt();
-        let body = model.body(&model.request(&prompt)).to_string();
-        reply(pb::GetNextRequestResponse { body })
+        reply(context::next_request(&session, &model).await?)
     }
 
     async fn switch_model(
@@ -560,23 +515,4 @@ impl Api {
 
 fn describe(session: &Session) -> pb::Session {
     outbound::session(session.log().status())
-}
-
-/// Keeps a session in memory while a client follows it.
-struct Attached {
-    session: Arc<Session>,
-    owned_turn: Option<u64>,
-    /// Unset for a replay, which does not count as a client.
-    sessions: Option<Arc<Sessions>>,
-}
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        if let Some(turn) = self.owned_turn {
-            self.session.abandon(turn);
-        }
-        if let Some(sessions) = &self.sessions {
-            sessions.client_left(&self.session);
-        }
-    }
 }

@@ -31,10 +31,12 @@ async fn lease(server: Server, sampling: Value) -> Lease {
     let environment: Environment = [("MM_CONFIG", file.to_str().unwrap())]
         .into_iter()
         .collect();
-    let settings = Settings::load(&environment, None, &Choice::default()).unwrap();
-    // The store cannot work on the one thread of a runtime whose clock a test may pause.
-    let store = std::thread::spawn(move || Store::open(directory.path()).unwrap());
-    let store = Arc::new(store.join().unwrap());
+    // Neither can be read on the one thread of a runtime whose clock a test may pause.
+    let opening = std::thread::spawn(move || {
+        let settings = Settings::load(&environment, None, &Choice::default()).unwrap();
+        (settings, Arc::new(Store::open(directory.path()).unwrap()))
+    });
+    let (settings, store) = opening.join().unwrap();
     let model = Model::new(server, "m", &Arc::new(settings), &store);
     model
         .acquire("test", 0, Priority::Relayed, |_| {})

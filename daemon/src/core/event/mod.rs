@@ -3,15 +3,22 @@
 //! The serde form of these types is the stored format. Whatever the model was told is stored as the
 //! very text that was sent, so that a later release sends the same bytes.
 
-use std::{ops::Not, path::PathBuf, sync::Arc};
+mod question;
+mod rewrite;
+
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::{
+    question::{Asked, Facts, Label, Question, Until},
+    rewrite::{Compacted, ImagesLeftOut, Rewrite, SavedQuestions},
+};
 use crate::core::{
     chat::{Call, Content, ReasoningField, ToolSpec, Usage, arguments},
     choice::{Choice, Mode},
     summary::{ChangedFiles, TurnSummary},
-    think::{Effort, Think},
+    think::Effort,
 };
 
 #[derive(Clone, Debug)]
@@ -133,46 +140,6 @@ pub enum ToolStyle {
     Omitted,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Question {
-    pub label: Label,
-    /// What the model gets, with commands expanded and attachments added.
-    pub content: Content,
-    /// The user's own words, where `content` also has piped or attached text.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub typed: Option<String>,
-    /// The files that `content` has whole, as they were on disk.
-    #[serde(skip)]
-    pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// What the custom command behind it asked for and does not get.
-    #[serde(skip)]
-    pub warning: Option<String>,
-    pub key: Option<String>,
-    /// The running turn that this question should enter.
-    pub steers: Option<u64>,
-    pub mode: Option<Mode>,
-    pub no_reasoning: bool,
-    /// Reasoning is on, whatever the settings say. Format 1 stores it beside `no_reasoning`.
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub reasoning: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub effort: Option<Effort>,
-    pub no_tools: bool,
-    pub allow: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<Until>,
-    /// The JSON Schema that the answer must be valid for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub schema: Option<Arc<serde_json::Value>>,
-}
-
-/// A turn's work is done only when this command passes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Until {
-    pub command: String,
-    pub attempts: u32,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Checked {
     pub until: Until,
@@ -209,40 +176,6 @@ pub enum Part {
     /// What the running turn has done to make a command pass.
     Attempt,
     Subtask,
-}
-
-/// A question as people see it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Label {
-    pub asker: String,
-    pub text: String,
-    pub attachments: Vec<String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Asked {
-    pub queued: u64,
-    pub label: Label,
-    pub mode: Mode,
-    /// The notes that go before the question's text.
-    pub preface: String,
-    /// Set if the preface tells the model of new facts.
-    pub facts: Option<Facts>,
-}
-
-/// What varies between projects and days, and therefore stays out of the system prompt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Facts {
-    pub directory: PathBuf,
-    pub instructions: String,
-    /// The project's files and git state when the session began. It is told only once.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub overview: String,
-    pub date: String,
-    pub mode: Mode,
-    /// Where the questions that left the prompt are, once the model has been told of any.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub saved_in: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -345,54 +278,6 @@ pub enum Severity {
     Error,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Compacted {
-    pub rewrite: Rewrite,
-    pub tokens_before: u32,
-    pub tokens_after: u32,
-    pub background: bool,
-}
-
-/// How a compaction changes the prompt. Messages are named by the events that made them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Rewrite {
-    /// `opening` replaces the messages before `keep_from`.
-    Replace {
-        keep_from: u64,
-        opening: String,
-        /// `None` if those messages were dropped without one.
-        summary: Option<String>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        saved: Option<SavedQuestions>,
-        /// Shortens the turns that came after the summary was begun.
-        #[serde(skip_serializing_if = "Option::is_none")]
-        then: Option<Box<Rewrite>>,
-    },
-    Shorten {
-        /// Answers before this one lose their reasoning.
-        keep_from: u64,
-        results: Vec<(u64, String)>,
-    },
-}
-
-/// The files that an opening refers the model to.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SavedQuestions {
-    pub directory: PathBuf,
-    /// The `Asked` events whose questions have a file of their own.
-    pub questions: Vec<u64>,
-}
-
-/// Images that a server refused leave the prompt for good.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ImagesLeftOut {
-    /// The event that made each one's message, and its index there. In order.
-    pub images: Vec<(u64, usize)>,
-    /// Ends the message's text, once for each image.
-    pub note: String,
-}
-
 /// A background job has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobEnd {
@@ -416,28 +301,6 @@ pub struct Undone {
     pub note: String,
     /// The checkpoints' record of it. Format 1 has none, and so no redo.
     pub record: Option<u64>,
-}
-
-impl Question {
-    /// Makes one question of this and a later message.
-    pub fn extend(&mut self, later: &Self) {
-        if self.typed.is_some() || later.typed.is_some() {
-            let typed = [&*self, later].map(|it| it.typed.as_deref().unwrap_or(&it.content.text));
-            self.typed = Some(typed.join("\n\n"));
-        }
-        self.label.text += &format!("\n\n{}", later.label.text);
-        self.label
-            .attachments
-            .extend_from_slice(&later.label.attachments);
-        self.content.text += &format!("\n\n{}", later.content.text);
-        self.content.images.extend_from_slice(&later.content.images);
-    }
-
-    /// `None` leaves it to the settings.
-    pub fn think(&self) -> Option<Think> {
-        let on = (self.reasoning || self.no_reasoning).then_some(self.reasoning);
-        Think::of(on, self.effort)
-    }
 }
 
 impl Answer {
