@@ -226,7 +226,7 @@ async fn it_answers_as_ollama_does_but_for_the_documented_differences() {
         (
             "POST /v1/chat/completions",
             json!({"model": "nope", "messages": messages}),
-            "",
+            "+type",
         ),
         ("POST /api/generate", with(json!({"keep_alive": 0})), ""),
     ];

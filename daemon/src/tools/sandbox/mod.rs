@@ -8,6 +8,10 @@ pub(super) mod guarded;
 mod linux;
 #[cfg(target_os = "linux")]
 mod namespace;
+#[cfg_attr(
+    not(target_os = "linux"),
+    expect(unused, reason = "only an enclosure makes connections")
+)]
 pub(super) mod network;
 #[cfg(not(target_os = "linux"))]
 mod no_enclosure;
