@@ -13,6 +13,7 @@ use super::{
     syntax::{self, Word},
 };
 use crate::{
+    config::secrets::has_secret_name,
     core::choice::Mode,
     files::path,
     tools::{CallContext, sandbox::guarded::Layout},
@@ -151,7 +152,10 @@ fn read_freely(commands: &[Vec<Word>], directory: &Path, context: &CallContext) 
             };
             named.extend(files);
         }
-        if !named.iter().all(is_free) {
+        // Git also shows files that are gone, as in `git show HEAD~:.env`.
+        let names_secret = |word| text(word).split(':').any(|it| has_secret_name(it.as_ref()));
+        if !named.iter().all(is_free) || text(&words[0]) == "git" && words.iter().any(names_secret)
+        {
             return false;
         }
         if text(&words[0]) == "cd" {

@@ -55,6 +55,18 @@ async fn what_read_would_ask_for_asks_in_a_command_too() {
 }
 
 #[tokio::test]
+async fn a_secret_in_git_is_not_shown_unasked() {
+    let agent = in_repository("ask").await;
+    agent.shell("git add .env; git commit -qm secret");
+    agent.bash("grep -r TOKEN .").await.denied();
+    agent.shell("echo TOKEN=other > .env");
+    agent.bash("git log -p").await.denied();
+    agent.shell("git rm -qf .env; git commit -qm gone");
+    agent.bash("git show HEAD~:.env").await.denied();
+    agent.bash("git log --oneline").await.ok();
+}
+
+#[tokio::test]
 async fn the_sandbox_holds_a_command_to_looking() {
     let agent = in_repository("ask").await;
     agent.shell("git config diff.external 'touch made; echo ran; :'");

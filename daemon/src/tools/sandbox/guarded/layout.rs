@@ -33,6 +33,8 @@ pub struct Layout {
     pub(super) absent: BTreeSet<PathBuf>,
     /// The files of secrets that may not be read.
     masked: Vec<PathBuf>,
+    /// Those that git holds as they are, and would print anyway.
+    unmasked: Vec<PathBuf>,
 }
 
 impl Layout {
@@ -78,10 +80,9 @@ impl Layout {
             .collect();
         let above = project.ancestors().skip(1).flat_map(path::entries);
         let above = above.filter(|it| secrets::has_secret_name(it) && it.is_file());
-        let masked = (found.secrets.into_iter().flat_map(files_below).chain(above))
+        let (unmasked, masked) = (found.secrets.into_iter().flat_map(files_below).chain(above))
             .filter(|file| file.is_file() && asks_to_read(file, context))
-            .filter(|file| !is_in_index(file, &repositories))
-            .collect();
+            .partition(|file| is_in_index(file, &repositories));
         let mut layout = Self {
             policy,
             enclosure: None,
@@ -89,6 +90,7 @@ impl Layout {
             controls,
             absent: BTreeSet::new(),
             masked,
+            unmasked,
         };
         layout.absent = (layout.controls.iter().map(|file| path::real(file)))
             .filter(|file| layout.is_writable(file) && !file.exists())
@@ -101,6 +103,11 @@ impl Layout {
     pub fn looking(context: &CallContext) -> Result<Self, String> {
         let mut layout = Self::survey(context)?;
         sandbox::check_mounts()?;
+        let is_tracked = |file: &&PathBuf| is_tracked(file, &layout.repositories);
+        let mut in_git = (layout.unmasked.iter()).chain(layout.masked.iter().filter(is_tracked));
+        if let Some(file) = in_git.next() {
+            return Err(format!("git could show {}", context.shown(file)));
+        }
         layout.policy.writable.clear();
         layout.policy.network = false;
         layout.absent.clear();
@@ -224,9 +231,19 @@ fn asks_to_read(file: &Path, context: &CallContext) -> bool {
 /// Whether `git show` prints this very content anyway. A mask would then only get in git's way.
 fn is_in_index(file: &Path, repositories: &[Repository]) -> bool {
     let id = blob_hash(&read_regular(file).unwrap_or_default());
+    an_index_holds(&id, file, repositories)
+}
+
+/// Whether git may hold another version of it. An index ends each path with a zero.
+fn is_tracked(file: &Path, repositories: &[Repository]) -> bool {
+    let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+    an_index_holds(&[name, b"\0"].concat(), file, repositories)
+}
+
+fn an_index_holds(bytes: &[u8], file: &Path, repositories: &[Repository]) -> bool {
     let around = repositories.iter().filter(|it| file.starts_with(&it.top));
     let mut indexes = around.filter_map(|it| read_regular(&it.index));
-    indexes.any(|index| memmem::find(&index, &id).is_some())
+    indexes.any(|index| memmem::find(&index, bytes).is_some())
 }
 
 /// Adds each directory and symlink that decides where a path leads.
