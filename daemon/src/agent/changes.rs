@@ -89,7 +89,7 @@ impl Agent {
         started: Instant,
         environment: &Environment,
     ) -> TurnSummary {
-        let changes = match self.log().step_to_undo().filter(|step| step.turn == turn) {
+        let changes = match self.log().step_of(turn) {
             Some(step) => self.changed_files(step.sources, 0, environment).await,
             None => None,
         };

@@ -40,6 +40,11 @@ impl Log {
         self.state.borrow().turns.steps_since(event)
     }
 
+    /// What undo would take back next, if that is this turn's.
+    pub fn step_of(&self, turn: u64) -> Option<Step> {
+        self.step_to_undo().filter(|step| step.turn == turn)
+    }
+
     /// The files that calls have named, from this event on.
     pub fn files_used_since(&self, event: u64) -> Result<BTreeSet<PathBuf>> {
         let mut files = BTreeSet::new();
@@ -58,16 +63,13 @@ impl Log {
 
     /// The text of the running turn's latest answer.
     pub fn final_message(&self) -> Result<String> {
-        let number = self.of_running(|running| running.last_answer);
-        Ok(
-            match number
-                .map(|it| self.store.event(self.key, it))
-                .transpose()?
-            {
-                Some(Event::Answer(answer)) => answer.text,
-                _ => String::new(),
-            },
-        )
+        let Some(number) = self.of_running(|running| running.last_answer) else {
+            return Ok(String::new());
+        };
+        Ok(match self.store.event(self.key, number)? {
+            Event::Answer(answer) => answer.text,
+            _ => String::new(),
+        })
     }
 
     /// The number of the event that began the sub-task under way.

@@ -16,7 +16,6 @@ use crate::{
         error::{Error, Result},
         event::{Checked, Event, Outcome, Part, Rewound, Severity, Until},
         summary::ChangedFile,
-        turns::Step,
     },
     log::ActivityKind,
     models::Demand,
@@ -173,7 +172,7 @@ async fn start_over(steps: &mut Steps<'_>, attempt: u32, failed: &mut Vec<String
     let diffs = changed.iter().map(|it| format!("{}\n{}", it.path, it.diff));
     let diff = clip(&diffs.collect::<String>(), DIFF_BYTES);
     let mut note = notes::attempt_failed(attempt, &diff);
-    if let Some(step) = own_changes(steps) {
+    if let Some(step) = agent.log().step_of(steps.turn) {
         // Synchronous, so that a cancel cannot come between the undo and the event that redo needs.
         let undoing = agent.reverse(step, Direction::Undo, &settings.environment);
         let undone = block_in_place(|| Handle::current().block_on(undoing))?;
@@ -208,17 +207,12 @@ async fn warn_of_changed_tests(steps: &Steps<'_>, until: &Until) -> Result<()> {
 }
 
 async fn changed_files(steps: &Steps<'_>, diff_bytes: usize) -> Vec<ChangedFile> {
-    let sources = own_changes(steps).map_or_else(Vec::new, |step| step.sources);
+    let own = steps.agent.log().step_of(steps.turn);
+    let sources = own.map_or_else(Vec::new, |step| step.sources);
     let environment = &steps.replies.model.settings().environment;
     let changed = steps
         .agent
         .changed_files(sources, diff_bytes, environment)
         .await;
     changed.map_or_else(Vec::new, |it| it.files)
-}
-
-/// Those of the present attempt.
-fn own_changes(steps: &Steps) -> Option<Step> {
-    let step = steps.agent.log().step_to_undo();
-    step.filter(|step| step.turn == steps.turn)
 }

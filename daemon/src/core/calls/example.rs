@@ -91,18 +91,22 @@ const QUOTING: [&str; 12] = [
     "says", "said", "reads", "contains", "wrote", "writes", "quote", "quoted", "quoting",
     "suggests", "states", "verbatim",
 ];
-/// The model is about to act, whatever it said before.
-const INTENTS: [&str; 9] = [
+/// How a model begins to say what it will do.
+pub(super) const ANNOUNCEMENTS: [&str; 6] = [
     "let me",
     "let's",
     "i'll",
     "i will",
     "i need to",
     "i'm going to",
-    "instead",
-    "now ",
-    "trying",
 ];
+
+/// The model is about to act, whatever it said before.
+fn intents() -> impl Iterator<Item = &'static str> {
+    ANNOUNCEMENTS
+        .into_iter()
+        .chain(["instead", "now ", "trying"])
+}
 
 /// Whether markup that follows this text is an example, a quotation or what not to do.
 pub(super) fn only_shows(text: &str) -> bool {
@@ -116,7 +120,7 @@ pub(super) fn only_shows(text: &str) -> bool {
 
 fn warns(paragraph: &str) -> bool {
     // An intent overrules what came before it, unless it is negated itself: "I will not run this".
-    let intents = INTENTS.iter().filter_map(|intent| paragraph.rfind(intent));
+    let intents = intents().filter_map(|intent| paragraph.rfind(intent));
     let intent = intents.max();
     let rest = &paragraph[intent.unwrap_or(0)..];
     let sentence = last_sentence(rest);
@@ -146,7 +150,7 @@ fn quotes(paragraph: &str) -> bool {
     let sentence = last_sentence(paragraph);
     let words = words(sentence);
     // "Checking what it says" announces a call.
-    let seeks = words.contains(&"what") || INTENTS.iter().any(|it| sentence.contains(it));
+    let seeks = words.contains(&"what") || intents().any(|it| sentence.contains(it));
     let mut ending = words.iter().rev().take(4);
     sentence.ends_with(':') && !seeks && ending.any(|word| QUOTING.contains(word))
 }

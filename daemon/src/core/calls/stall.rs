@@ -1,7 +1,7 @@
 //! Replies without a call that are no answer either.
 
 use super::{
-    example::{Code, last_sentence, only_shows, words},
+    example::{ANNOUNCEMENTS, Code, last_sentence, only_shows, words},
     formats::{CLOSERS, MARKS, OPENERS},
     normalise::offered,
     resemblance::has_tag,
@@ -18,16 +18,6 @@ pub enum Stall {
 
 /// A longer reply has said something of its own.
 const ANNOUNCEMENT_BYTES: usize = 400;
-const INTENTS: [&str; 8] = [
-    "let me",
-    "let's",
-    "i'll",
-    "i will",
-    "i need to",
-    "i'm going to",
-    "i am going to",
-    "i should",
-];
 /// What it takes a tool to do.
 const ACTIONS: &str = "add apply call change check create edit examine execute explore find fix grep \
     inspect list look modify open read replace run search test try update use verify write";
@@ -50,8 +40,8 @@ fn announces(text: &str) -> bool {
     let sentence = last_sentence(&text);
     let has = |list: &str, word: &&str| list.split(' ').any(|it| it == *word);
     let acts = |(_, rest)| words(rest).iter().take(3).any(|word| has(ACTIONS, word));
-    INTENTS
-        .iter()
+    (ANNOUNCEMENTS.iter())
+        .chain(&["i am going to", "i should"])
         .filter_map(|it| sentence.split_once(it))
         .any(acts)
         && !words(sentence).iter().any(|word| has(CONDITIONS, word))

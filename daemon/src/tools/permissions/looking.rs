@@ -49,7 +49,8 @@ const LISTING: &str = "-a -l -r -v -vv --all --list --show-current";
 /// These may stand beside a program that looks.
 const GLUE: &str = "cd echo";
 
-/// The sandbox that holds a command to looking. `None` if the command is to be treated as one that may write. The error is for the model.
+/// The sandbox that holds a command to looking, or `None` if it is to be treated as one that may
+/// write. The error is for the model.
 pub fn admit(
     command: &str,
     directory: &Path,
@@ -136,8 +137,8 @@ fn has_option(arguments: &[&str], letters: &str, long: &str) -> bool {
 /// Whether `read` would open, unasked, every file that a word could name.
 fn read_freely(commands: &[Vec<Word>], directory: &Path, context: &CallContext) -> bool {
     let is_free = |file: &PathBuf| {
-        let target = context.target_at(file, path::real(file));
-        !file.exists() || policy::for_file(Access::Read, &target, context).is_none()
+        let target = || context.target_at(file, path::real(file));
+        !file.exists() || policy::for_file(Access::Read, &target(), context).is_none()
     };
     // A `cd` may fail or be in a pipe, so a word counts in every directory so far.
     let mut directories = vec![directory.to_owned()];

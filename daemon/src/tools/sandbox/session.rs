@@ -36,7 +36,7 @@ pub struct SessionSandbox {
 
 /// A command with processes that outlast its call.
 pub struct LeftRunning {
-    pub baseline: Baseline,
+    pub baseline: Arc<Baseline>,
     pub members: Members,
     pub gate: Option<Arc<Gate>>,
     /// Cancelled when its last process has ended, also one that left its group. Without an

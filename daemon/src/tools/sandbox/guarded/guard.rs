@@ -122,9 +122,9 @@ impl<'a> Guard<'a> {
     /// Returns a note on each thing that it took back.
     pub fn mend(&mut self) -> Vec<String> {
         let sandbox = &self.context.session.sandbox;
-        let baseline = self.layout.baseline(self.context);
+        let baseline = Arc::new(self.layout.baseline(self.context));
         let left = self.command.take().map(|members| LeftRunning {
-            baseline: self.layout.baseline(self.context),
+            baseline: baseline.clone(),
             members,
             gate: self.gate.clone(),
             ended: self.ended.clone(),
